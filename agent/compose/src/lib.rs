@@ -1,0 +1,1 @@
+//! Reads Compose files as Docker Compose does.

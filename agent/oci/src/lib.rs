@@ -1,0 +1,1 @@
+//! Registries, credentials and image archives.

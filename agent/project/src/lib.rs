@@ -1,0 +1,1 @@
+//! Turns a Compose model into the spec of a release.

@@ -1,0 +1,1 @@
+//! Simulates, trains, exports and evaluates covey's models.

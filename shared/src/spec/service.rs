@@ -1,0 +1,296 @@
+//! One service. The typed fields are what covey decides on; `container` is for the engine alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Blob, Image, Platform, is_default};
+use crate::digest::Digest;
+use crate::names::ServiceName;
+use crate::units::Resources;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Service {
+    /// Keyed by the platform of the gateway that would run it.
+    pub images: BTreeMap<Platform, Image>,
+    pub container: Container,
+    pub scale: Scale,
+    /// Placed by itself, not with the rest of the project.
+    pub spread: bool,
+    pub class: Class,
+    /// A rigid pod's guarantee, or what an elastic pod borrows.
+    pub reservation: Resources,
+    /// How long a pod is declared to run.
+    pub duration: Option<Duration>,
+    pub restart: Restart,
+    pub depends_on: BTreeMap<ServiceName, Dependency>,
+    pub constraints: Vec<Constraint>,
+    pub max_per_gateway: Option<u32>,
+    /// Fixed ports on the gateway. Those that the engine chooses are not listed.
+    pub ports: Vec<HostPort>,
+    /// Ports in the container that the file or the image declares, published or not.
+    pub exposed: BTreeSet<(u16, Protocol)>,
+    /// Names that reach it, besides the service's own.
+    pub aliases: BTreeSet<String>,
+    /// Paths on the gateway that must exist, or the container cannot start.
+    pub devices: BTreeSet<String>,
+    /// It may drive hardware: it has devices, device rules, a bind under `/dev`, or is privileged.
+    pub hardware: bool,
+    /// Each place where it reads or keeps data, and whether it can write there.
+    pub storage: BTreeSet<(Storage, Access)>,
+    pub update: Update,
+    pub rollback: Update,
+}
+
+/// All that a container is made from, apart from its image. A change here replaces the container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Container {
+    /// The body of the engine's create request, without the image, the networks and the mounts below.
+    pub create: Value,
+    /// `container_name`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// Names in the engine with their endpoint settings. The first is the container's network mode.
+    #[serde(skip_serializing_if = "is_default")]
+    pub networks: Vec<(String, Value)>,
+    /// Containers of other services that it shares something with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub joins: Vec<(Join, ServiceName)>,
+    /// Paths with a volume that has no name. Each replica gets its own, which outlives updates.
+    #[serde(skip_serializing_if = "is_default")]
+    pub anonymous_volumes: Vec<AnonymousVolume>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub shipped: Vec<Shipped>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<File>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Join {
+    Network,
+    Pid,
+    Ipc,
+    Volumes(Access),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AnonymousVolume {
+    pub target: String,
+    /// The engine's mount options, such as `ro` and `nocopy`.
+    pub options: Vec<String>,
+}
+
+/// A relative bind mount. It lives in the project's folder on the gateway, and containers may write to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shipped {
+    /// Below the project's folder on the gateway, without `..`.
+    pub path: String,
+    /// A gzipped tar whose entries are named from that folder. `None` if the operator has nothing there.
+    pub bundle: Option<Blob>,
+    pub target: String,
+    /// The engine's bind options, such as `ro`, `z` and `rshared`.
+    pub options: Vec<String>,
+}
+
+/// A config or a secret, mounted read-only.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub content: Content,
+    pub target: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Content {
+    Config(Blob),
+    /// A keyed fingerprint. The bytes are in the release's vault.
+    Secret(Digest),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scale {
+    Replicas(u32),
+    Global,
+}
+
+impl Default for Scale {
+    fn default() -> Self {
+        Self::Replicas(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    #[default]
+    Rigid,
+    Elastic,
+}
+
+/// What follows when a container ends by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Restart {
+    /// The file is silent: the agent starts it again after a failure.
+    #[default]
+    Unstated,
+    No,
+    /// The engine restarts it, up to the file's count.
+    OnFailure,
+    /// `always` or `unless-stopped`.
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dependency {
+    pub condition: Condition,
+    /// Replace this service whenever the other one is replaced.
+    pub restart: bool,
+    pub required: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Condition {
+    Started,
+    Healthy,
+    Completed,
+}
+
+/// `attribute == value`, or `!=`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Constraint {
+    pub attribute: Attribute,
+    pub equal: bool,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Attribute {
+    Name,
+    /// The value is a [`Platform`]'s text; `arm` matches each of its variants.
+    Architecture,
+    Label(String),
+}
+
+impl fmt::Display for Constraint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.attribute {
+            Attribute::Name => f.write_str("node.hostname")?,
+            Attribute::Architecture => f.write_str("node.platform.arch")?,
+            Attribute::Label(label) => write!(f, "node.labels.{label}")?,
+        }
+        write!(f, " {} {}", if self.equal { "==" } else { "!=" }, self.value)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HostPort {
+    /// `None` is every address.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+    pub protocol: Protocol,
+    /// The port in the container.
+    pub target: u16,
+    /// `mode: host`.
+    pub host_mode: bool,
+    /// `app_protocol: http`.
+    pub http: bool,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let narrow = |port: &Self| port.address.filter(|address| !address.is_unspecified());
+        (self.port, self.protocol) == (other.port, other.protocol)
+            && narrow(self).zip(narrow(other)).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Sctp => "sctp",
+        })
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.port, self.protocol)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Storage {
+    /// By its name in the engine.
+    Volume(String),
+    /// A path on the gateway. The system's own, such as `/dev` and the engine's socket, are not storage.
+    Bind(String),
+    /// The `path` of a [`Shipped`] mount.
+    Shipped(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// `update_config` or `rollback_config`. `None` leaves the choice to covey.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Update {
+    /// Zero means all at once.
+    pub parallelism: Option<u32>,
+    pub delay: Option<Duration>,
+    /// The stay-up period.
+    pub monitor: Option<Duration>,
+    pub order: Option<Order>,
+    pub failure_action: Option<FailureAction>,
+    pub max_failure_ratio: Option<f32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    StartFirst,
+    StopFirst,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FailureAction {
+    Continue,
+    Pause,
+    Rollback,
+}

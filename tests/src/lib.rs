@@ -1,0 +1,1 @@
+//! The rig, the site simulator, end-to-end tests and benchmarks.
