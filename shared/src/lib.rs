@@ -4,5 +4,8 @@
 
 pub mod digest;
 pub mod names;
+pub mod slack;
+pub mod routes;
 pub mod spec;
+pub mod trust;
 pub mod units;

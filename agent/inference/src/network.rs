@@ -1,0 +1,46 @@
+//! One ONNX file, run by tract.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tract_onnx::prelude::*;
+
+/// A row of input, and what the trainer's own integer arithmetic makes of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckVector {
+    pub input: Vec<f32>,
+    pub output: Vec<f32>,
+}
+
+/// A network that maps any number of rows to as many rows.
+pub struct Network(Arc<TypedRunnableModel>);
+
+impl Network {
+    pub fn load(mut onnx: &[u8]) -> Result<Self> {
+        let model = tract_onnx::onnx().model_for_read(&mut onnx).context("cannot read the model")?;
+        Ok(Self(model.into_optimized()?.into_runnable()?))
+    }
+
+    /// The output rows, end to end.
+    pub fn run(&self, rows: &[impl AsRef<[f32]>]) -> Result<Vec<f32>> {
+        let Some(first) = rows.first() else { return Ok(Vec::new()) };
+        let values: Vec<f32> = rows.iter().flat_map(AsRef::as_ref).copied().collect();
+        let input = Tensor::from_shape(&[rows.len(), first.as_ref().len()], &values)?;
+        let outputs = self.0.run(tvec!(input.into()))?;
+        let output = outputs.first().context("the model has no output")?;
+        Ok(output.to_plain_array_view::<f32>()?.iter().copied().collect())
+    }
+
+    /// Integer kernels leave no room for error, so outputs must be equal and not merely close.
+    pub fn check(&self, vectors: &[CheckVector]) -> Result<()> {
+        ensure!(!vectors.is_empty(), "there are no check vectors");
+        for (number, CheckVector { input, output }) in (1..).zip(vectors) {
+            let actual = self.run(&[input])?;
+            ensure!(actual == *output, "check vector {number} gives {actual:?} instead of {output:?}");
+        }
+        // tract picks other kernels for many rows than for one.
+        let together = self.run(&vectors.iter().map(|vector| &vector.input).collect::<Vec<_>>())?;
+        let expected = vectors.iter().flat_map(|vector| &vector.output);
+        ensure!(together.iter().eq(expected), "the check vectors match one by one, but not as a batch");
+        Ok(())
+    }
+}

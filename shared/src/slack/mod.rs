@@ -1,0 +1,3 @@
+//! Lending what rigid pods reserve but do not use to elastic pods.
+
+pub mod peer;
