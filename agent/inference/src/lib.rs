@@ -30,7 +30,9 @@ impl Shipped {
 
     fn or_warn<T>(&self, result: Result<T>) -> Option<T> {
         let name = self.name;
-        result.inspect_err(|error| tracing::warn!("the {name} model failed, so a rule decides: {error:#}")).ok()
+        result
+            .inspect_err(|error| tracing::warn!("the {name} model failed, so a rule decides: {error:#}"))
+            .ok()
     }
 
     fn check(&self) -> Result<String> {
@@ -65,7 +67,10 @@ pub struct Check {
 pub fn check() -> Vec<Check> {
     [PEER]
         .iter()
-        .map(|model| Check { model: model.name, outcome: model.check().map_err(|error| format!("{error:#}")) })
+        .map(|model| Check {
+            model: model.name,
+            outcome: model.check().map_err(|error| format!("{error:#}")),
+        })
         .collect()
 }
 

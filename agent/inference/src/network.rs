@@ -44,3 +44,21 @@ impl Network {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tract_onnx::tract_core::ops::matmul::optimized::OptMatMul;
+
+    use super::*;
+
+    #[test]
+    fn every_layer_of_the_peer_model_runs_on_an_integer_kernel() {
+        let network = Network::load(crate::PEER.onnx).unwrap();
+        let products: Vec<_> =
+            network.0.model().nodes().iter().filter_map(|node| node.op_as::<OptMatMul>()).collect();
+        assert_eq!(products.len(), 3);
+        for kernel in products.iter().flat_map(|product| &product.mmm) {
+            assert_eq!(kernel.internal_type(), DatumType::I32, "{}", kernel.name());
+        }
+    }
+}
