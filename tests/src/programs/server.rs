@@ -1,0 +1,104 @@
+//! The service in test images. It answers `VERSION HOSTNAME` over HTTP, and on SIGTERM finishes the
+//! requests that it has. docs/testing.md lists its settings. build.rs compiles it, with std alone.
+
+use std::ffi::{c_int, c_short, c_ulong};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, fs, process, thread};
+
+const SIGTERM: c_int = 15;
+const POLLIN: c_short = 1;
+const TICK: Duration = Duration::from_millis(100);
+
+static STOPPING: AtomicBool = AtomicBool::new(false);
+
+#[repr(C)]
+struct PollFd {
+    fd: c_int,
+    events: c_short,
+    revents: c_short,
+}
+
+// SAFETY: the one handler only stores to an atomic, and `poll` is only given a count of 1.
+#[allow(unsafe_code)]
+unsafe extern "C" {
+    safe fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
+    safe fn poll(fd: &mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
+}
+
+extern "C" fn stop(_: c_int) {
+    STOPPING.store(true, Ordering::Relaxed);
+}
+
+fn stopping() -> bool {
+    STOPPING.load(Ordering::Relaxed)
+}
+
+fn main() -> io::Result<()> {
+    signal(SIGTERM, stop);
+    let version = env::var("VERSION").or_else(|_| fs::read_to_string("/version"))?;
+    let answer = format!("{version} {}", fs::read_to_string("/proc/sys/kernel/hostname")?);
+    if let Some(life) = setting("EXIT_AFTER")?.map(Duration::from_secs_f64) {
+        let code = setting("EXIT_CODE")?.unwrap_or(1);
+        thread::spawn(move || {
+            thread::sleep(life);
+            process::exit(code);
+        });
+    }
+    if let Some(share) = setting("BUSY")? {
+        thread::spawn(move || keep_busy(share));
+    }
+    let ready = Instant::now() + Duration::from_secs_f64(setting("START_DELAY")?.unwrap_or(0.0));
+    while Instant::now() < ready && !stopping() {
+        thread::sleep(TICK);
+    }
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, setting("PORT")?.unwrap_or(80)))?;
+    listener.set_nonblocking(true)?;
+    println!("version {version} listens on {}", listener.local_addr()?);
+    serve(listener, &answer);
+    Ok(())
+}
+
+fn setting<T: FromStr>(name: &str) -> io::Result<Option<T>> {
+    let parse = |text: String| text.parse().map_err(|_| io::Error::other(format!("bad {name}: {text}")));
+    env::var(name).ok().map(parse).transpose()
+}
+
+fn keep_busy(share: f64) {
+    loop {
+        let start = Instant::now();
+        while start.elapsed() < TICK.mul_f64(share) {}
+        thread::sleep(TICK.saturating_sub(start.elapsed()));
+    }
+}
+
+fn serve(listener: TcpListener, answer: &str) {
+    thread::scope(|scope| {
+        loop {
+            match listener.accept() {
+                Ok((stream, _)) => drop(scope.spawn(move || respond(&stream, answer))),
+                Err(_) if stopping() => break,
+                Err(_) => {
+                    let mut fd = PollFd { fd: listener.as_raw_fd(), events: POLLIN, revents: 0 };
+                    poll(&mut fd, 1, TICK.as_millis() as c_int);
+                }
+            }
+        }
+        drop(listener);
+    });
+}
+
+fn respond(mut stream: &TcpStream, answer: &str) -> io::Result<()> {
+    stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+    let mut lines = BufReader::new(stream).lines();
+    let request = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+    while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
+    let delay = request.split(' ').nth(1).and_then(|path| path.strip_prefix("/sleep/")?.parse().ok());
+    thread::sleep(Duration::from_millis(delay.unwrap_or(0)));
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", answer.len());
+    stream.write_all((head + answer).as_bytes())
+}
