@@ -102,7 +102,7 @@ impl Gateway {
         );
         fs::write(&config, settings)?;
         let mut command = self.command("containerd")?;
-        command.args(["--log-level", "warn", "--config"]).arg(config);
+        command.args(["--log-level", "error", "--config"]).arg(config);
         *lock(&self.containerd) = Some(self.spawn("containerd", &mut command)?);
         let socket = PathBuf::from(format!("/proc/{}/root/run/containerd/containerd.sock", self.init()?));
         wait_until(&format!("containerd on {}", self.name()), ENGINE_START, || Ok(socket.exists()))
@@ -113,7 +113,7 @@ impl Gateway {
         let rig = self.lifetime.folder().file_name().context("the rig's folder has no name")?;
         let mut command = self.command("dockerd")?;
         command
-            .args(["--host", &self.docker_host(), "--log-level", "warn"])
+            .args(["--host", &self.docker_host(), "--log-level", "error"])
             .args(["--containerd", "/run/containerd/containerd.sock"])
             .args(["--exec-opt", "native.cgroupdriver=cgroupfs"])
             .arg(format!("--cgroup-parent=/{}/{}", rig.display(), self.name()))
