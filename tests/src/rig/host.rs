@@ -20,7 +20,7 @@ use super::process::{Process, only_child};
 
 /// bash also reaps the orphans that it inherits, such as the engine's shims.
 const INIT: &str = r#"echo "$0" >/proc/sys/kernel/hostname && ip link set lo up && echo ready && read -r _"#;
-/// How long `Host::run` lets a command take, so that a hang fails a test instead of blocking all.
+/// A command that hangs is killed (status 137), so that it fails one test instead of blocking all.
 const COMMAND_LIMIT: &str = "300s";
 
 pub struct Host {
@@ -105,7 +105,7 @@ impl Host {
     pub fn command_in(&self, folder: &Path, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.command("env")?;
         command.arg("-C").arg(folder);
-        command.args(["timeout", "--foreground", "--verbose", "--signal=KILL", COMMAND_LIMIT]).arg(program);
+        command.args(["timeout", "--foreground", "--signal=KILL", COMMAND_LIMIT]).arg(program);
         Ok(command)
     }
 
