@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use covey_shared::digest::Hasher;
+use covey_shared::digest::{Digest, Hasher};
 use covey_shared::spec::{Blob, Compression};
 use covey_shared::units::Bytes;
 use flate2::bufread::MultiGzDecoder;
@@ -32,5 +32,5 @@ pub(crate) fn measure(reader: impl Read) -> io::Result<Blob> {
 }
 
 pub(crate) fn blob_of(bytes: &[u8]) -> Blob {
-    Blob { digest: covey_shared::digest::Digest::of(bytes), size: Bytes(bytes.len() as u64) }
+    Blob { digest: Digest::of(bytes), size: Bytes(bytes.len() as u64) }
 }

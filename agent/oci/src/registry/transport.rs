@@ -10,7 +10,7 @@ use std::{fs, io, iter};
 
 use ipnet::IpNet;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, LOCATION};
-use reqwest::{Client, RequestBuilder, Response, redirect};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -52,20 +52,25 @@ impl Transport {
         let url =
             |scheme| Url::parse(&format!("{scheme}://{host}{path}")).map_err(|error| pull.bad_answer(error));
         let secure = url("https")?;
-        let known_plain = self.plain.lock().await.contains(host);
-        if !known_plain {
-            match self.get(pull, &secure, &secure, headers.clone()).await {
-                Err(Error::PlainHttp { .. } | Error::Unreachable { .. }) if self.is_listed(&secure).await => {
-                }
-                answer => return answer,
+        if !self.plain.lock().await.contains(host) {
+            let answer = self.get(pull, &secure, &secure, headers.clone()).await;
+            let no_tls = matches!(&answer, Err(Error::PlainHttp { host } | Error::Unreachable { host, .. })
+                if host == authority(&secure));
+            if !no_tls || !self.is_listed(&secure).await {
+                return answer;
             }
         }
         let answer = self.get(pull, &secure, &url("http")?, headers.clone()).await;
+        let status = answer.as_ref().ok().map(|(response, _)| response.status());
+        // After anything but success TLS is tried again, since it may only have been down for a moment.
         let mut plain = self.plain.lock().await;
-        if answer.is_ok() {
+        if status.is_some_and(|status| status.is_success()) {
             plain.insert(host.into());
         } else {
             plain.remove(host);
+        }
+        if status == Some(StatusCode::BAD_REQUEST) {
+            return Err(pull.unavailable("it answered neither TLS nor plain HTTP"));
         }
         answer
     }
@@ -165,6 +170,7 @@ fn build_client(url: &Url, insecure: bool, certificates: &Path) -> Result<Client
     if loopback {
         builder = builder.no_proxy();
     }
+    #[expect(deprecated, reason = "ring cross-compiles to static ARM with a C compiler alone")]
     let provider = rustls::crypto::ring::default_provider();
     builder = if insecure {
         // On this path reqwest uses the process's provider. An error means that there is one already.
