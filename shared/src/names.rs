@@ -54,6 +54,7 @@ name!(SiteName, "site");
 name!(GatewayName, "gateway");
 name!(ProjectName, "project");
 name!(ServiceName, "service");
+name!(ContainerId, "container");
 
 fn is_plain(name: &str) -> bool {
     name.len() <= LONGEST

@@ -1,0 +1,5 @@
+//! Where traffic for a service goes.
+
+mod table;
+
+pub use table::*;
