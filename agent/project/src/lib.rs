@@ -64,6 +64,7 @@ pub fn draft(project: &Project, each: bool) -> Result<Draft, Error> {
     root.at("name").take();
     let name = root.at("name").name(&project.name)?;
     root.at("x-covey").forbid("is not a key of the project", "put it in a service")?;
+    service::ports::limit_exposed(&root.at("services"))?;
 
     let mut shipment = Shipment::default();
     let mut services = BTreeMap::new();

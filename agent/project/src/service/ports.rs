@@ -15,6 +15,20 @@ use crate::model::Key;
 const PROTOCOLS: &[(&str, Protocol)] =
     &[("tcp", Protocol::Tcp), ("udp", Protocol::Udp), ("sctp", Protocol::Sctp)];
 const PORT: &str = "a port from 1 to 65535";
+const MOST_EXPOSED: usize = 100_000;
+
+/// A few lines of ranges could otherwise expand to millions of ports.
+pub fn limit_exposed(services: &Key) -> Result<(), Error> {
+    let mut count = 0;
+    for item in services.entries().values().flat_map(|service| service.at("expose").items()) {
+        count += item.text().and_then(parse_exposed).map_or(0, |ports| ports.len());
+        if count > MOST_EXPOSED {
+            let problem = format_args!("takes the project past {MOST_EXPOSED} exposed ports");
+            return Err(item.refuse(problem, "expose narrower ranges"));
+        }
+    }
+    Ok(())
+}
 
 pub fn read(key: &Key, Outline { config, host, service, .. }: &mut Outline) -> Result<(), Error> {
     for item in key.at("expose").items() {
@@ -49,7 +63,7 @@ pub fn read(key: &Key, Outline { config, host, service, .. }: &mut Outline) -> R
 }
 
 /// Reads `80`, `53/udp` or `8000-8010/tcp`, as a file or an image writes it.
-pub fn parse_exposed(text: &str) -> Option<impl Iterator<Item = (u16, Protocol)> + use<>> {
+pub fn parse_exposed(text: &str) -> Option<impl ExactSizeIterator<Item = (u16, Protocol)> + use<>> {
     let (ports, name) = text.split_once('/').unwrap_or((text, "tcp"));
     let (_, protocol) = *PROTOCOLS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
     Some(parse_range(ports)?.map(move |port| (port, protocol)))

@@ -53,9 +53,10 @@ pub fn read(key: &Key, Outline { config, host, .. }: &mut Outline) -> Result<(),
     note_swarm_template(&key.at("hostname"));
 
     host.copy(key, HOST);
-    for (name, field) in [("cap_add", "CapAdd"), ("cap_drop", "CapDrop"), ("group_add", "GroupAdd")] {
-        host.set_sorted(field, key.at(name).texts());
+    for (name, field) in [("cap_add", "CapAdd"), ("cap_drop", "CapDrop")] {
+        host.set_sorted(field, key.at(name).texts().into_iter().map(capability));
     }
+    host.set_sorted("GroupAdd", key.at("group_add").texts());
     host.set("CgroupnsMode", key.at("cgroup").one_of(&["host", "private"])?);
     host.set("Isolation", key.at("isolation").one_of(&["default"])?);
     host.set("UTSMode", key.at("uts").one_of(&["host"])?);
@@ -64,6 +65,12 @@ pub fn read(key: &Key, Outline { config, host, .. }: &mut Outline) -> Result<(),
     }
     host.set("LogConfig", Body::copied(&key.at("logging"), &[("driver", "Type"), ("options", "Config")]));
     security_options(&key.at("security_opt"), host)
+}
+
+/// The spelling that Docker's client sends.
+fn capability(name: &str) -> String {
+    let name = name.to_ascii_uppercase();
+    if name == "ALL" || name.starts_with("CAP_") { name } else { format!("CAP_{name}") }
 }
 
 /// A name with no value makes the engine drop the image's variable of that name.
