@@ -56,12 +56,12 @@ pub fn discover(reader: &mut Reader) -> Result<Found> {
     }
     let name = project_name(&files, &directory, &variables, reader)?;
     variables.insert(PROJECT_NAME.into(), name.as_str().into());
-    let profiles = match setting(&variables, "COMPOSE_PROFILES") {
-        Some(list) if options.profiles.is_empty() => {
-            list.split(',').map(|profile| profile.trim().into()).collect()
-        }
-        _ => options.profiles.clone(),
-    };
+    let mut profiles = options.profiles.clone();
+    if profiles.is_empty() {
+        // With none named, the profile "" is on. Files rely on it: `profiles: ["${ONLY_IN:-}"]`.
+        let list = setting(&variables, "COMPOSE_PROFILES").unwrap_or_default();
+        profiles.extend(list.split(',').map(|profile| profile.trim().into()));
+    }
     Ok(Found { name, directory, files, variables, profiles })
 }
 

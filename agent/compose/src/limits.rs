@@ -14,12 +14,14 @@ pub const MAX_NESTING: usize = 64;
 pub const MAX_CHAIN: usize = 32;
 /// Values in a project, once aliases, `extends`, `include` and env files are expanded.
 pub const MAX_VALUES: usize = 1_000_000;
-/// Text in a project, once variables are expanded too.
+/// Text in a project: its files, each time that they are read, and their values once variables are expanded too.
 pub const MAX_TEXT_BYTES: usize = 64 << 20;
 /// Ports that the short forms in a project expand to.
 pub const MAX_PORTS: usize = 65_536;
 /// Address pools of one network, over the files that are merged.
 pub const MAX_ADDRESS_POOLS: usize = 64;
+/// Text that is parsed again, which a file is for each spelling in it that only Compose accepts.
+pub(crate) const MAX_REPARSED_BYTES: usize = MAX_FILE_BYTES;
 
 /// What a piece of a project costs to hold.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,6 +37,11 @@ impl Weight {
 
     pub fn text(text: &str) -> Self {
         Self { values: 0, bytes: text.len() }
+    }
+
+    /// Comments count too: they take time each time that a file is read.
+    pub fn file(bytes: &[u8]) -> Self {
+        Self { values: 1, bytes: bytes.len() }
     }
 
     pub fn plus(self, other: Self) -> Self {

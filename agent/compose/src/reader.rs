@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Options;
 use crate::error::{Fault, Position, Result};
-use crate::limits::{MAX_FILE_BYTES, MAX_FILES, MAX_PORTS, Weight};
+use crate::limits::{MAX_FILE_BYTES, MAX_FILES, MAX_PORTS, MAX_REPARSED_BYTES, Weight};
 use crate::yaml::{self, Document};
 
 /// The file name that stands for standard input.
@@ -22,6 +22,7 @@ pub struct Reader<'a> {
     spent: Weight,
     compose_files: usize,
     ports: usize,
+    reparsed: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -34,6 +35,7 @@ impl<'a> Reader<'a> {
             spent: Weight::default(),
             compose_files: 0,
             ports: 0,
+            reparsed: 0,
         }
     }
 
@@ -55,6 +57,18 @@ impl<'a> Reader<'a> {
         if self.ports > MAX_PORTS {
             let message = format!("the project's port ranges hold more than {MAX_PORTS} ports");
             return Err(Fault::new(message, "narrow the ranges, or use `network_mode: host`"));
+        }
+        Ok(())
+    }
+
+    pub fn spend_reparse(&mut self, bytes: usize) -> Result<()> {
+        self.reparsed += bytes;
+        if self.reparsed > MAX_REPARSED_BYTES {
+            let help = r"here and below, quote a lone - or a word that ends in :, put a space before #, and write \' as '";
+            return Err(Fault::new(
+                "too many spellings that are not standard YAML for a file of this size",
+                help,
+            ));
         }
         Ok(())
     }
@@ -82,6 +96,7 @@ impl<'a> Reader<'a> {
             return Err(Fault::new(message, "check that it is the right file, or split it"));
         }
         self.files.push(shown.to_owned());
+        self.spend(Weight::file(&bytes))?;
         Ok((bytes, Position { file: self.files.len() - 1, line: 1, column: 1 }))
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::validate::missing;
-use super::{Layers, Unit, merge};
+use super::{Layers, Unit, check_count, merge, prepare};
 use crate::error::{Fault, Result};
 use crate::keys::SERVICE;
 use crate::limits::MAX_CHAIN;
@@ -114,8 +114,10 @@ impl Search<'_, '_> {
         }
         let mut layers = Layers::default();
         let mut resets = Resets::default();
-        for mut document in self.reader.read_documents(file)? {
-            layers.prepare(&mut document, self.unit, self.reader)?;
+        let documents = self.reader.read_documents(file)?;
+        check_count(&documents)?;
+        for mut document in documents {
+            prepare(&mut document, self.unit, self.reader)?;
             layers.add(document.root, &document.resets, self.reader)?;
             layers.write_out(self.reader)?;
             resets = document.resets;

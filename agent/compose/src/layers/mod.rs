@@ -35,15 +35,18 @@ pub type Files = Vec<(PathBuf, Vec<Document>)>;
 ///
 /// The variables that secrets and configs take their content from are added to `contents`.
 pub fn assemble(files: Files, unit: &Unit, contents: &mut Variables, reader: &mut Reader) -> Result<Node> {
+    check_count(files.iter().flat_map(|(_, documents)| documents))?;
     let mut project = Layers::default();
     for (file, documents) in files {
         for mut document in documents {
-            project.prepare(&mut document, unit, reader)?;
+            prepare(&mut document, unit, reader)?;
             extends::apply(&mut document, &file, unit, reader)?;
             include::apply(&mut document.root, &file, unit, contents, reader)?;
             project.add(document.root, &document.resets, reader)?;
             PROJECT.walk(&mut project.root, &mut validate::check)?;
-            project.root.remove("version");
+            if let Some(version) = project.root.remove("version") {
+                reader.warn(version.at, "`version` is obsolete and has no effect".into());
+            }
             project.write_out(reader)?;
         }
     }
@@ -52,23 +55,24 @@ pub fn assemble(files: Files, unit: &Unit, contents: &mut Variables, reader: &mu
     Ok(project.root)
 }
 
+/// Checked before any merging, since each layer costs a walk over all that is below it.
+fn check_count<'a>(documents: impl IntoIterator<Item = &'a Document>) -> Result<()> {
+    let Some(excess) = documents.into_iter().nth(MAX_LAYERS) else { return Ok(()) };
+    let message = format!("more than {MAX_LAYERS} files and documents are merged");
+    Err(Fault::new(message, "join some of them, or use `include`").at(excess.root.at))
+}
+
+fn prepare(document: &mut Document, unit: &Unit, reader: &mut Reader) -> Result<()> {
+    interpolate::tree(&mut document.root, unit.variables, reader)?;
+    PROJECT.walk(&mut document.root, &mut convert::cast)
+}
+
 #[derive(Default)]
 struct Layers {
     root: Node,
-    count: usize,
 }
 
 impl Layers {
-    fn prepare(&mut self, document: &mut Document, unit: &Unit, reader: &mut Reader) -> Result<()> {
-        self.count += 1;
-        if self.count > MAX_LAYERS {
-            let message = format!("more than {MAX_LAYERS} files and documents are merged");
-            return Err(Fault::new(message, "join some of them, or use `include`").at(document.root.at));
-        }
-        interpolate::tree(&mut document.root, unit.variables, reader)?;
-        PROJECT.walk(&mut document.root, &mut convert::cast)
-    }
-
     fn add(&mut self, layer: Node, resets: &Resets, reader: &mut Reader) -> Result<()> {
         resets.apply(&mut self.root);
         merge::merge(&mut self.root, layer, Some(&PROJECT), reader)?;

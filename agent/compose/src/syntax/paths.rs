@@ -102,12 +102,5 @@ fn through_first_link(path: &str) -> Option<PathBuf> {
 }
 
 fn is_windows_absolute(path: &str) -> bool {
-    match path.as_bytes() {
-        [drive, b':', b'\\' | b'/', ..] => drive.is_ascii_alphabetic(),
-        // A server and a share, then the path.
-        [b'\\', b'\\', rest @ ..] => {
-            !rest.starts_with(b".") && rest.split(|byte| b"\\/".contains(byte)).count() > 2
-        }
-        _ => false,
-    }
+    matches!(path.as_bytes(), [_, b':', b'\\' | b'/', ..] | [b'\\', b'\\' | b'/', ..])
 }

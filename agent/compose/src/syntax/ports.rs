@@ -23,7 +23,9 @@ pub fn expand(spec: &str, at: Position, reader: &mut Reader) -> Result<Vec<Node>
     if !address.is_empty() && address.parse::<IpAddr>().is_err() {
         return Err(invalid("has an invalid IP address"));
     }
-    let (first, last) = range(container).ok_or_else(|| invalid("has no valid container port"))?;
+    let (first, last) = range(container)
+        .filter(|(first, _)| *first > 0)
+        .ok_or_else(|| invalid("has no valid container port"))?;
     let published = match range(host) {
         None if !host.is_empty() => return Err(invalid("has an invalid host port")),
         Some((from, to)) if first != last && to - from != last - first => {

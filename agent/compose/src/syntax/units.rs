@@ -14,6 +14,10 @@ pub fn flag(text: &str) -> Result<bool> {
 
 /// Every unit is a power of 1024, however it is spelled.
 pub fn bytes(text: &str) -> Result<i64> {
+    // Unlimited. Compose prints it so, though it reads it only as a number.
+    if text == "-1" {
+        return Ok(-1);
+    }
     let parse = || {
         let (number, unit) = text.split_at(text.rfind(|c: char| c.is_ascii_digit() || ". ".contains(c))? + 1);
         let number: f64 = number.strip_suffix(' ').unwrap_or(number).parse().ok()?;

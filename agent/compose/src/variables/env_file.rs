@@ -38,7 +38,12 @@ pub fn read(
     let (bytes, mut at) = reader.read(path)?;
     // Like Compose, let a comment be in any encoding.
     let text = String::from_utf8_lossy(&bytes);
-    reader.spend(Weight::value(&text))?;
+    if let Some(index) = text.lines().position(|line| line.trim().contains('\r')) {
+        let file = reader.shown(path).display();
+        let message =
+            format!("a carriage return alone does not end a line; save {file} with LF or CRLF line ends");
+        reader.warn(Position { line: index + 1, ..at }, message);
+    }
     let mut rest = text.strip_prefix('\u{feff}').unwrap_or(&text);
     let mut entries = Entries::new();
     while !rest.is_empty() {

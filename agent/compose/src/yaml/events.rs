@@ -4,11 +4,13 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use granit_parser::{Event, Marker, Parser, ScalarStyle, Tag};
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
+use super::respell::{self, Respelling};
 use super::scalar;
 use crate::error::{Fault, Position, Result};
 use crate::limits::{MAX_NESTING, Weight};
+use crate::reader::Reader;
 use crate::tree::Value;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +59,17 @@ struct Graph {
     anchors: BTreeMap<String, usize>,
 }
 
-pub fn parse(text: &str, start: Position) -> Result<Vec<Rc<Shared>>> {
+pub fn parse(mut text: String, start: Position, reader: &mut Reader) -> Result<Vec<Rc<Shared>>> {
+    loop {
+        let mut graph = Graph::default();
+        let Some((respelling, at)) = fill(&mut graph, &text, start)? else { return Ok(graph.documents) };
+        reader.spend_reparse(text.len()).map_err(|fault| fault.at(at))?;
+        text.replace_range(respelling.range, &respelling.text);
+    }
+}
+
+/// Stops early at the first place that must be respelled.
+fn fill(graph: &mut Graph, text: &str, start: Position) -> Result<Option<(Respelling, Position)>> {
     let options = granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
         block_scalar_indent_at_least_one: true,
@@ -65,17 +77,47 @@ pub fn parse(text: &str, start: Position) -> Result<Vec<Rc<Shared>>> {
         emit_unresolved_aliases: true,
     };
     let position = |marker: &Marker| Position { line: marker.line(), column: marker.col() + 1, ..start };
-    let mut graph = Graph::default();
     for next in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = next.map_err(|error| {
-            let help =
-                "indent with spaces, line up the keys of one level, and quote values that hold punctuation";
-            Fault::new(format!("invalid YAML: {}", error.info()), help).at(position(error.marker()))
-        })?;
+        let (event, span) = match next {
+            Ok(parsed) => parsed,
+            Err(error) => {
+                let at = position(error.marker());
+                let respelling = respell::of_error(text, &error).ok_or_else(|| invalid(text, &error, at))?;
+                return Ok(Some((respelling, at)));
+            }
+        };
         let at = position(&span.start);
+        if let Some(respelling) = respell::of_event(text, &event, &span) {
+            return Ok(Some((respelling, at)));
+        }
         graph.handle(event, at).map_err(|fault| fault.at(at))?;
     }
-    Ok(graph.documents)
+    Ok(None)
+}
+
+fn invalid(text: &str, error: &ScanError, at: Position) -> Fault {
+    // A key with no real space after it runs on as text, so the parser notices one line late.
+    for (index, line) in text.lines().enumerate().take(at.line).skip(at.line.saturating_sub(2)) {
+        if let Some(column) = stray_no_break_space(line) {
+            let at = Position { line: index + 1, column: column + 1, ..at };
+            return Fault::new("invalid YAML: a no-break space", "replace it with an ordinary space").at(at);
+        }
+    }
+    let help = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => return too_deep().at(at),
+        ErrorKind::UnknownQuotedScalarEscape | ErrorKind::InvalidQuotedScalarHexEscape => {
+            "use single quotes, or double each backslash"
+        }
+        _ if text.trim_start().starts_with("```") => "remove the lines with ```, which belong to Markdown",
+        _ => "indent with spaces, line up the keys of one level, and quote values that hold punctuation",
+    };
+    Fault::new(format!("invalid YAML: {}", error.info()), help).at(at)
+}
+
+/// One that stands where YAML needs a space: in the indentation, or after `:` or `-`.
+fn stray_no_break_space(line: &str) -> Option<usize> {
+    let (before, _) = line.split_once('\u{a0}')?;
+    (before.trim().is_empty() || before.ends_with([':', '-'])).then(|| before.chars().count())
 }
 
 impl Graph {
@@ -146,14 +188,12 @@ impl Graph {
     }
 
     fn check_depth(&self, below: usize) -> Result<()> {
-        if self.open.len() + below > MAX_NESTING {
-            return Err(Fault::new(
-                format!("values are nested more than {MAX_NESTING} deep"),
-                "flatten them",
-            ));
-        }
-        Ok(())
+        if self.open.len() + below > MAX_NESTING { Err(too_deep()) } else { Ok(()) }
     }
+}
+
+fn too_deep() -> Fault {
+    Fault::new(format!("values are nested more than {MAX_NESTING} deep"), "flatten them")
 }
 
 fn scalar_content(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Content> {

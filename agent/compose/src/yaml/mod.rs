@@ -1,6 +1,7 @@
 //! YAML documents, with aliases and merge keys expanded and `!reset` and `!override` noted.
 
 mod events;
+mod respell;
 pub mod scalar;
 
 use std::collections::BTreeMap;
@@ -42,7 +43,7 @@ impl Resets {
 pub fn parse(bytes: &[u8], start: Position, reader: &mut Reader) -> Result<Vec<Document>> {
     let text = decode(bytes, start)?;
     let mut documents = Vec::new();
-    for shared in events::parse(&text, start)? {
+    for shared in events::parse(text, start, reader)? {
         reader.spend(shared.weight).map_err(|fault| fault.at(shared.at))?;
         let mut resets = Resets::default();
         let root = expand(&shared, Some(&mut resets))?;

@@ -45,6 +45,10 @@ fn numeric(text: &str) -> Option<Value> {
     if let Some(time) = Timestamp::parse(text) {
         return Some(Value::Time(Box::new(time)));
     }
+    // After a leading point, an underscore must stand between two digits.
+    if text.starts_with('.') && (text.contains("._") || text.contains("__") || text.ends_with('_')) {
+        return None;
+    }
     let bare = text.replace('_', "");
     integer(&bare)
         .map(Value::Int)
@@ -52,6 +56,11 @@ fn numeric(text: &str) -> Option<Value> {
 }
 
 fn integer(text: &str) -> Option<i128> {
+    if let Some((prefix @ ("0b" | "0o"), rest)) = text.split_at_checked(2)
+        && let Some((sign @ ("+" | "-"), digits)) = rest.split_at_checked(1)
+    {
+        return integer(&format!("{sign}{prefix}{digits}"));
+    }
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (radix, digits) = match unsigned.split_at_checked(2) {
         Some(("0x" | "0X", digits)) => (16, digits),

@@ -1,0 +1,5 @@
+services:
+  panel:
+    image: panel:${SIZE}
+    volumes: ["./screens:/screens", "state:/state"]
+volumes: {state: }

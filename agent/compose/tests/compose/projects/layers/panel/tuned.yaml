@@ -1,0 +1,2 @@
+services:
+  panel: {user: kiosk}

@@ -1,0 +1,7 @@
+services:
+  base: !reset null
+  web:
+    volumes: ["./charts:/charts"]
+---
+services:
+  web: {hostname: bridge}
