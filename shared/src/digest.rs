@@ -32,6 +32,11 @@ impl Digest {
         HEXLOWER.encode(&self.0)
     }
 
+    /// The first eight bytes, for where a collision only costs a retry.
+    pub fn prefix(&self) -> u64 {
+        self.0.first_chunk().copied().map_or(0, u64::from_be_bytes)
+    }
+
     /// Twelve hex digits, for people and for names.
     pub fn short(&self) -> String {
         HEXLOWER.encode(&self.0[..6])

@@ -1,5 +1,7 @@
 //! Where traffic for a service goes.
 
+mod project;
 mod table;
 
+pub use project::*;
 pub use table::*;

@@ -1,3 +1,6 @@
 //! Lending what rigid pods reserve but do not use to elastic pods.
 
+mod lending;
 pub mod peer;
+
+pub use lending::*;

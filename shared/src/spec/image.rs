@@ -65,6 +65,11 @@ pub struct Image {
 }
 
 impl Image {
+    /// The config, and the layers after the first `present`.
+    pub fn blobs(&self, present: usize) -> impl Iterator<Item = Blob> {
+        [self.config].into_iter().chain(self.layers.iter().skip(present).map(|layer| layer.blob))
+    }
+
     /// The name under which a gateway's engine holds the image. It leaves the user's own tags alone.
     pub fn tag(&self) -> String {
         let path = self.name.rsplit('/').next().unwrap_or_default();

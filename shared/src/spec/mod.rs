@@ -3,10 +3,12 @@
 //! These types are stored as JSON inside signed releases. A new field needs a default that is left out when
 //! written, so that stored releases still open and an unchanged service keeps its hash.
 
+mod groups;
 mod image;
 mod project;
 mod service;
 
+pub use groups::*;
 pub use image::*;
 pub use project::*;
 pub use service::*;

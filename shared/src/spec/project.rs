@@ -1,11 +1,12 @@
-//! A whole project, and its groups: the services that are placed as one.
+//! A whole project.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Service, is_default};
+use super::{Condition, Platform, Service, is_default};
+use crate::digest::Digest;
 use crate::names::ServiceName;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,10 +31,39 @@ pub enum Resource {
     Create(Value),
 }
 
-/// Services that run on the same gateway.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
-    /// The first of its services.
-    pub name: ServiceName,
-    pub services: BTreeSet<ServiceName>,
+impl Spec {
+    /// Whether the agent answers for the project's service names.
+    pub fn has_spread_services(&self) -> bool {
+        self.services.values().any(|service| service.spread)
+    }
+
+    /// Whether another service waits for this one to complete.
+    pub fn is_one_shot(&self, name: &ServiceName) -> bool {
+        let mut dependencies = self.services.values().filter_map(|service| service.depends_on.get(name));
+        dependencies.any(|dependency| dependency.condition == Condition::Completed)
+    }
+
+    /// The hash of each of a service's networks. Containers must leave a network before it can change.
+    pub fn network_hashes(&self, service: &Service) -> BTreeMap<String, Digest> {
+        let names = service.container.networks.iter().map(|(name, _)| name);
+        names.map(|name| (name.clone(), Digest::of_json(&self.networks.get(name)))).collect()
+    }
+
+    /// Covers all that makes each service's container, so that an equal hash leaves it alone.
+    pub fn hashes(&self, platform: &Platform) -> BTreeMap<ServiceName, Digest> {
+        let names_by_agent = self.has_spread_services();
+        let own = |service: &Service| {
+            let image = service.images.get(platform).map(|image| image.config.digest);
+            let proxied: Vec<_> = service.proxied_ports().map(|port| (port.port, port.target)).collect();
+            let roles = (service.spread, names_by_agent, service.lock);
+            Digest::of_json(&(&service.container, image, self.network_hashes(service), proxied, roles))
+        };
+        let own: BTreeMap<_, _> = self.services.iter().map(|(name, service)| (name, own(service))).collect();
+        let with_followed = |(name, service): (&ServiceName, &Service)| {
+            let followed = service.depends_on.iter().filter(|(_, dependency)| dependency.restart);
+            let followed: Vec<_> = followed.map(|(other, _)| own.get(other)).collect();
+            (name.clone(), Digest::of_json(&(own.get(name), followed)))
+        };
+        self.services.iter().map(with_followed).collect()
+    }
 }

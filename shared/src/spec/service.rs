@@ -45,6 +45,50 @@ pub struct Service {
     pub storage: BTreeSet<(Storage, Access)>,
     pub update: Update,
     pub rollback: Update,
+    /// The application can hold a lock against being stopped.
+    pub lock: bool,
+}
+
+impl Service {
+    /// Published ports that answer on every gateway.
+    pub fn proxied_ports(&self) -> impl Iterator<Item = &HostPort> {
+        self.ports.iter().filter(|port| self.is_proxied(port))
+    }
+
+    /// Published ports that the engine holds, on the gateway that runs the container.
+    pub fn engine_ports(&self) -> impl Iterator<Item = &HostPort> {
+        self.ports.iter().filter(|port| !self.is_proxied(port))
+    }
+
+    fn is_proxied(&self, port: &HostPort) -> bool {
+        self.spread && port.protocol == Protocol::Tcp && !port.host_mode
+    }
+
+    pub fn writes_data(&self) -> bool {
+        !self.container.anonymous_volumes.is_empty()
+            || self.storage.iter().any(|(_, access)| *access == Access::Write)
+    }
+
+    /// Whether two of its containers could not share a gateway.
+    pub fn is_exclusive(&self) -> bool {
+        let fixed_address = self.container.networks.iter().any(|(_, endpoint)| {
+            ["/IPAMConfig/IPv4Address", "/IPAMConfig/IPv6Address", "/MacAddress"].iter().any(|setting| {
+                endpoint.pointer(setting).and_then(Value::as_str).is_some_and(|set| !set.is_empty())
+            })
+        });
+        let host_network =
+            self.container.create.pointer("/HostConfig/NetworkMode").is_some_and(|mode| mode == "host");
+        fixed_address || host_network || self.hardware || self.engine_ports().next().is_some()
+    }
+
+    /// The blobs of its shipped files and configs.
+    pub fn file_blobs(&self) -> impl Iterator<Item = Blob> {
+        let bundles = self.container.shipped.iter().filter_map(|shipped| shipped.bundle);
+        bundles.chain(self.container.files.iter().filter_map(|file| match file.content {
+            Content::Config(blob) => Some(blob),
+            Content::Secret(_) => None,
+        }))
+    }
 }
 
 /// All that a container is made from, apart from its image. A change here replaces the container.

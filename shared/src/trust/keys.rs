@@ -28,9 +28,13 @@ pub mod raw {
         }
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>, T: TryFrom<Vec<u8>>>(deserializer: D) -> Result<T, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>, T: TryFrom<Vec<u8>>>(
+        deserializer: D,
+    ) -> Result<T, D::Error> {
         let bytes = if deserializer.is_human_readable() {
-            BASE64URL_NOPAD.decode(String::deserialize(deserializer)?.as_bytes()).map_err(de::Error::custom)?
+            BASE64URL_NOPAD
+                .decode(String::deserialize(deserializer)?.as_bytes())
+                .map_err(de::Error::custom)?
         } else {
             <&[u8]>::deserialize(deserializer)?.to_vec()
         };
@@ -155,7 +159,8 @@ impl Identity {
         let (encapped, sealed) = wrapped.0.split_at_checked(32)?;
         let encapped = Deserializable::from_bytes(encapped).ok()?;
         let key = self.sealing_pair().0;
-        let secret = hpke::single_shot_open::<Cipher, Kdf, Kem>(&OpModeR::Base, &key, &encapped, WRAP, sealed, &[]);
+        let secret =
+            hpke::single_shot_open::<Cipher, Kdf, Kem>(&OpModeR::Base, &key, &encapped, WRAP, sealed, &[]);
         secret.ok()?.try_into().ok().map(Secret)
     }
 
@@ -178,8 +183,15 @@ impl SealKey {
     /// `None` if the key is not a usable point.
     pub fn wrap(&self, secret: &Secret, rng: &mut impl CryptoRng) -> Option<Wrapped> {
         let key = Deserializable::from_bytes(&self.0).ok()?;
-        let (encapped, sealed) =
-            hpke::single_shot_seal_with_rng::<Cipher, Kdf, Kem>(&OpModeS::Base, &key, WRAP, &secret.0, &[], rng).ok()?;
+        let (encapped, sealed) = hpke::single_shot_seal_with_rng::<Cipher, Kdf, Kem>(
+            &OpModeS::Base,
+            &key,
+            WRAP,
+            &secret.0,
+            &[],
+            rng,
+        )
+        .ok()?;
         Some(Wrapped([&encapped.to_bytes()[..], &sealed].concat()))
     }
 }

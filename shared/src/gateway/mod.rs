@@ -1,0 +1,268 @@
+//! One gateway's whole mind. Inputs and the time go in; actions and the next deadline come out.
+//!
+//! No input triggers a decision of its own. Each only changes what is known, and then all is decided afresh.
+
+mod facts;
+mod handover;
+mod inbox;
+mod io;
+mod project;
+mod propose;
+mod report;
+mod supplies;
+mod switch;
+mod vaults;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub use io::*;
+use rand::SeedableRng;
+use rand_chacha::ChaCha20Rng;
+
+use self::facts::Facts;
+use self::project::{Context, Project};
+use self::report::Voice;
+use self::supplies::Supplies;
+use crate::clock::Clock;
+use crate::membership::Members;
+use crate::names::{ContainerId, ProjectName};
+use crate::pods::{EngineView, Pod, Subject};
+use crate::rollout::Openings;
+use crate::routes::Routes;
+use crate::slack::peer::PeerModel;
+use crate::slack::{Lending, PodId};
+use crate::trust::{GatewayId, PublicKey, Roster};
+use crate::units::Time;
+use crate::wire::{HostUsage, Record, Usage, Version};
+
+/// An engine that restarts within this time causes no failover.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(5);
+/// A gateway that is its own proposer hears itself at once. A few passes reach a standstill.
+const MOST_PASSES: usize = 12;
+/// In a record. The log has all.
+const MOST_CONFLICTS: usize = 8;
+
+pub struct Gateway {
+    setup: Setup,
+    me: GatewayId,
+    rng: ChaCha20Rng,
+    model: Box<dyn PeerModel>,
+    /// As last handed over to be written.
+    stored: Stored,
+    roster: Roster,
+    members: Members,
+    projects: BTreeMap<ProjectName, Project>,
+    supplies: Supplies,
+    facts: Facts,
+    lending: Lending,
+    record: Record,
+    voice: Voice,
+    /// The engine's state, or since when it has been away.
+    engine: Result<EngineView, Time>,
+    host: HostUsage,
+    usage: BTreeMap<PodId, Usage>,
+    openings: Openings,
+    routes: Routes,
+    locks: BTreeSet<ContainerId>,
+    strangers: BTreeSet<PublicKey>,
+    informed: bool,
+    /// When the last decisions run out.
+    review: Option<Time>,
+    actions: Vec<Action>,
+}
+
+impl Gateway {
+    pub fn new(setup: Setup, stored: Stored, model: Box<dyn PeerModel>) -> Self {
+        let me = setup.identity.public();
+        let mut roster = stored.roster.clone();
+        // Whether its token had a use left is for the others to say.
+        let _ = roster.admit(&setup.site, &setup.member);
+        let version = Version { incarnation: stored.incarnation.saturating_add(1), sequence: 0 };
+        let record = Record::new(version, setup.member.clone(), setup.profile.clone());
+        let projects = stored
+            .projects
+            .iter()
+            .map(|(name, ledger)| (name.clone(), Project::new(name.clone(), ledger.clone())));
+        Self {
+            me,
+            rng: ChaCha20Rng::from_seed(setup.seed),
+            model,
+            roster,
+            members: Members::new(me, setup.heartbeat),
+            projects: projects.collect(),
+            supplies: Supplies::new(stored.loaded.clone()),
+            facts: Facts::default(),
+            lending: Lending::default(),
+            voice: Voice::new(record.clone()),
+            record,
+            engine: Err(Time::default()),
+            host: HostUsage::default(),
+            usage: BTreeMap::new(),
+            openings: Openings { download: true, switch: true },
+            routes: Routes::default(),
+            locks: BTreeSet::new(),
+            strangers: BTreeSet::new(),
+            informed: false,
+            review: Some(Time::default()),
+            actions: vec![Action::Watch([me].into())],
+            stored,
+            setup,
+        }
+    }
+
+    /// Returns what to do, and when to call again with [`Input::Tick`].
+    pub fn handle(
+        &mut self,
+        now: Time,
+        inputs: impl IntoIterator<Item = Input>,
+    ) -> (Vec<Action>, Option<Time>) {
+        let clock = Clock::at(now);
+        let mut news = false;
+        for input in inputs {
+            news |= self.take_in(input, now);
+        }
+        for lost in self.members.judge() {
+            self.actions.push(Action::Tell(Event::Lost(self.roster.name(&lost))));
+            news = true;
+        }
+        let informed = self.members.is_informed(self.roster.ids(), &clock);
+        if std::mem::replace(&mut self.informed, informed) != informed
+            || news
+            || self.review.is_some_and(|due| due <= now)
+        {
+            self.decide(now);
+        }
+        self.beat(&clock);
+        (std::mem::take(&mut self.actions), [clock.next(), self.review].into_iter().flatten().min())
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// The pods whose data a move has freed for `asker` to copy.
+    pub fn cargo(&self, project: &ProjectName, number: u64, asker: GatewayId) -> Option<Vec<Pod>> {
+        self.projects.get(project)?.cargo(number, asker, &self.setup.member.platform)
+    }
+
+    /// True if it could change a decision.
+    fn take_in(&mut self, input: Input, now: Time) -> bool {
+        match input {
+            Input::Tick => return false,
+            Input::Brokers(count) => self.count_brokers(count, now),
+            Input::Message { from, message } => return self.hear(from, message, now),
+            Input::Engine(Some(view)) => self.engine = Ok(view),
+            Input::Engine(None) if self.engine.is_err() => return false,
+            Input::Engine(None) => {
+                self.engine = Err(now);
+                for project in self.projects.values_mut() {
+                    project.keeper.lose_engine(&mut project.ledger.journal, now);
+                }
+            }
+            Input::Done { project, subject, result } => {
+                if let Some(project) = self.projects.get_mut(&project) {
+                    if let (Subject::Move(number), Ok(())) = (&subject, &result) {
+                        project.ledger.arrived.insert(*number);
+                    }
+                    project.keeper.finish(subject, result, now);
+                }
+            }
+            Input::Loaded { tag, result } => self.supplies.loaded(tag, result, now),
+            Input::Conflicts { project, paths } => {
+                if let Some(Project { status, .. }) = self.projects.get_mut(&project) {
+                    let room = MOST_CONFLICTS.saturating_sub(status.conflicts.len());
+                    status.conflicts.extend(paths.into_iter().take(room));
+                }
+            }
+            Input::Blobs(held) => self.supplies.fetches.set_held(held),
+            Input::Advanced { blob, have } => return self.supplies.fetches.advance(blob, have),
+            Input::Fetched { blob, result } => self.supplies.fetches.finish(blob, result, now),
+            Input::Facts { asker, holding } => return self.learn_facts(asker, holding, now),
+            Input::Usage { host, containers } => return self.measure(host, &containers, now),
+            Input::Windows(openings) => return std::mem::replace(&mut self.openings, openings) != openings,
+            Input::Address(address) => return self.record.profile.address.replace(address) != Some(address),
+        }
+        true
+    }
+
+    fn decide(&mut self, now: Time) {
+        let clock = Clock::at(now);
+        if self.members.rewatch(now) {
+            self.actions.push(Action::Watch(self.members.watched()));
+        }
+        self.record.engine_up =
+            self.engine.as_ref().map_or_else(|since| !clock.reached(*since + ENGINE_PATIENCE), |_| true);
+        let (mut routes, mut locks) = Default::default();
+        for _ in 0..MOST_PASSES {
+            (routes, locks) = Default::default();
+            if !self.pass(&mut routes, &mut locks, &clock) {
+                break;
+            }
+        }
+        // A replica leaves the routes before it is told to stop.
+        if routes != self.routes {
+            self.actions.push(Action::Routes(routes.clone()));
+            self.routes = routes;
+        }
+        if locks != self.locks {
+            self.actions.push(Action::Locks(locks.clone()));
+            self.locks = locks;
+        }
+        for (name, project) in &mut self.projects {
+            self.actions.extend(
+                project.keeper.steps.drain().into_iter().map(|step| Action::Step(name.clone(), step)),
+            );
+        }
+        self.probe_facts(&clock);
+        self.catch_up(&clock);
+        self.supplies.prune(&self.projects, self.engine.as_ref().ok(), &mut self.actions);
+        self.publish(now);
+        self.persist();
+        self.review = clock.next();
+    }
+
+    /// True if another pass could decide more.
+    fn pass(&mut self, routes: &mut Routes, locks: &mut BTreeSet<ContainerId>, clock: &Clock) -> bool {
+        let others: Vec<_> = self.members.live().collect();
+        let context = Context {
+            identity: &self.setup.identity,
+            own: &self.record,
+            members: &self.members,
+            others: &others,
+            engine: self.engine.as_ref().ok(),
+            memory_available: self.host.memory_available,
+            openings: self.openings,
+            clock,
+        };
+        let mut proposed = false;
+        for project in self.projects.values_mut() {
+            proposed |= self.informed && project.propose(&context);
+            project.follow(&context, &mut self.supplies, &mut self.actions);
+            project.look_after(&context, routes, locks);
+        }
+        let cancelled = self.supplies.fetches.sweep(|gateway| self.members.is_live(gateway));
+        self.actions.extend(cancelled.into_iter().map(Action::Cancel));
+        self.update_record(clock.now) || proposed
+    }
+
+    fn persist(&mut self) {
+        let ledgers = || {
+            let known = self.projects.iter().filter(|(_, project)| project.ledger.papers.target().is_some());
+            known.map(|(name, project)| (name, &project.ledger))
+        };
+        let (stored, incarnation) = (&self.stored, self.record.version.incarnation);
+        if (stored.incarnation, &stored.roster, &stored.loaded)
+            != (incarnation, &self.roster, &self.supplies.loaded)
+            || !ledgers().eq(&stored.projects)
+        {
+            self.stored = Stored {
+                incarnation,
+                roster: self.roster.clone(),
+                projects: ledgers().map(|(name, ledger)| (name.clone(), ledger.clone())).collect(),
+                loaded: self.supplies.loaded.clone(),
+            };
+            self.actions.insert(0, Action::Persist(Box::new(self.stored.clone())));
+        }
+    }
+}

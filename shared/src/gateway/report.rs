@@ -1,0 +1,156 @@
+//! What a gateway tells the site of itself: its record when that changes, a beat, and reports when asked.
+
+use std::collections::BTreeMap;
+
+use super::{Action, Event, Gateway};
+use crate::clock::Clock;
+use crate::names::ContainerId;
+use crate::pods::Pod;
+use crate::spec::Class;
+use crate::units::{Bytes, Millicores, Resources, Time};
+use crate::wire::{Audience, Dossier, HostUsage, Load, Message, Record, Usage, Version};
+
+pub(super) struct Voice {
+    pub brokers: u32,
+    /// As the others know it.
+    pub published: Record,
+    /// Shared by records and beats.
+    sequence: u64,
+    last_beat: Option<Time>,
+    /// The next record goes out even if nothing has changed, and with `hello` it asks for everyone's.
+    pub speak_up: bool,
+    pub hello: bool,
+}
+
+impl Voice {
+    pub fn new(published: Record) -> Self {
+        Self { brokers: 0, published, sequence: 0, last_beat: None, speak_up: false, hello: false }
+    }
+}
+
+impl Gateway {
+    pub(super) fn count_brokers(&mut self, count: u32, now: Time) {
+        self.voice.hello |= count > std::mem::replace(&mut self.voice.brokers, count);
+        if count == 0 { self.members.disconnected() } else { self.members.connected(now) }
+    }
+
+    fn pods(&self) -> Vec<&Pod> {
+        self.projects.values().flat_map(|project| project.pods()).collect()
+    }
+
+    /// True if a loan may have to begin or end.
+    pub(super) fn measure(
+        &mut self,
+        host: HostUsage,
+        containers: &BTreeMap<ContainerId, Usage>,
+        now: Time,
+    ) -> bool {
+        let pods = self.pods();
+        let has_guests = pods.iter().any(|pod| pod.service.class == Class::Elastic);
+        let own = self.engine.iter().flat_map(|view| &view.containers).filter(|container| {
+            pods.iter().any(|pod| pod.release.project == container.badge.project && container.is_of(pod))
+        });
+        let usage = own
+            .filter_map(|c| Some(((c.badge.project.clone(), c.badge.pod.clone()), *containers.get(&c.id)?)));
+        self.usage = usage.collect();
+        self.lending.measure(&self.usage, now);
+        self.host = host;
+        has_guests
+    }
+
+    /// True if it has changed.
+    pub(super) fn update_record(&mut self, now: Time) -> bool {
+        let pods: Vec<_> = self.projects.values().flat_map(|project| project.pods()).collect();
+        self.lending.lend(&pods, self.model.as_ref(), now);
+        let mut projects = BTreeMap::new();
+        for (name, project) in &self.projects {
+            let mut status = project.status.clone();
+            status.surveyed = self.facts.cover(name, status.target);
+            for pod in &mut status.pods {
+                pod.peer = self.lending.peer(&(name.clone(), pod.key.clone()), &pods).map(Pod::name);
+            }
+            projects.insert(name.clone(), status);
+        }
+        self.record.lost.clone_from(self.members.lost());
+        self.record.stock = self.supplies.fetches.stock();
+        let changed = self.record.projects != projects;
+        self.record.projects = projects;
+        if changed {
+            self.record.load = self.load(now);
+        }
+        changed
+    }
+
+    fn load(&self, now: Time) -> Load {
+        let capacity = self.record.profile.capacity;
+        let share = |all: u64, permille: Option<u16>| all / 1000 * u64::from(permille.unwrap_or(0));
+        let cpu = Millicores(share(capacity.cpu.0.into(), self.host.cpu_permille) as u32);
+        let used = Resources { cpu, memory: Bytes(share(capacity.memory.0, self.host.memory_permille)) };
+        Load { used, slack: self.lending.slack(&self.pods(), now) }
+    }
+
+    pub(super) fn publish(&mut self, now: Time) {
+        for (name, project) in &mut self.projects {
+            let Some(plan) = &project.ledger.papers.plan else { continue };
+            if std::mem::take(&mut project.plan_is_news) {
+                let dossier = Dossier {
+                    project: name.clone(),
+                    releases: Vec::new(),
+                    directions: None,
+                    plan: Some(plan.clone()),
+                };
+                self.actions.push(Action::Send(Audience::All, Message::Project(Box::new(dossier))));
+            }
+            let verdict = (plan.target, plan.verdict.clone());
+            if project.told.replace(verdict.clone()).is_none_or(|told| told != verdict) {
+                let (release, verdict) = verdict;
+                self.actions.push(Action::Tell(Event::Verdict { project: name.clone(), release, verdict }));
+            }
+        }
+        let voice = &self.voice;
+        if voice.brokers == 0 || (self.record == voice.published && !voice.speak_up && !voice.hello) {
+            return;
+        }
+        self.record.version = self.next_version();
+        self.record.load = self.load(now);
+        self.voice.published = self.record.clone();
+        self.voice.speak_up = false;
+        let record = Box::new(self.record.clone());
+        let message = if std::mem::take(&mut self.voice.hello) {
+            self.members.said_hello(now);
+            Message::Hello { record, roster: self.roster.digest() }
+        } else {
+            Message::Record(record)
+        };
+        self.actions.push(Action::Send(Audience::All, message));
+    }
+
+    fn next_version(&mut self) -> Version {
+        self.voice.sequence += 1;
+        Version { sequence: self.voice.sequence, ..self.record.version }
+    }
+
+    pub(super) fn view(&self) -> u64 {
+        self.members.view(self.voice.published.version, self.roster.ids().count())
+    }
+
+    pub(super) fn beat(&mut self, clock: &Clock) {
+        if self.voice.brokers == 0 {
+            return;
+        }
+        let is_due = self.voice.last_beat.is_none_or(|last| {
+            let proof_needed =
+                self.members.next_verdict().is_some_and(|due| due > last && clock.reached(due));
+            proof_needed || clock.reached(last + self.setup.heartbeat)
+        });
+        if is_due {
+            let (version, view) = (self.next_version(), self.view());
+            self.actions.push(Action::Send(
+                Audience::Watchers,
+                Message::Beat(self.members.beat(version, view, clock.now)),
+            ));
+            self.voice.last_beat = Some(clock.now);
+            self.beat(clock);
+        }
+    }
+}

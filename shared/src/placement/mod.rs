@@ -1,0 +1,13 @@
+//! Which gateway runs what. `admit` says what is allowed, `room` scores it, and the rest choose.
+
+mod admit;
+mod homes;
+mod preflight;
+mod room;
+mod seats;
+
+pub use admit::*;
+pub use homes::*;
+pub use preflight::*;
+pub use room::*;
+pub use seats::*;

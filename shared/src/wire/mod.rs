@@ -1,0 +1,13 @@
+//! What crosses the brokers. Field and variant order is the format: any change raises [`VERSION`].
+
+mod envelope;
+mod message;
+mod record;
+mod usage;
+
+pub use envelope::*;
+pub use message::*;
+pub use record::*;
+pub use usage::*;
+
+pub const VERSION: u8 = 1;
