@@ -68,7 +68,11 @@ pub(crate) async fn accepted(mut stream: Box<dyn Io>, target: &Target) -> io::Re
 }
 
 pub(crate) async fn accept(stream: &mut Box<dyn Io>) -> io::Result<()> {
-    stream.write_u8(REACHED).await?;
+    write_byte(stream, REACHED).await
+}
+
+pub(crate) async fn write_byte(stream: &mut impl Io, byte: u8) -> io::Result<()> {
+    stream.write_u8(byte).await?;
     stream.flush().await
 }
 

@@ -7,9 +7,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use tokio::io::ReadBuf;
+use rustix::net::{SendFlags, send};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::neighbour::Io;
+use crate::tcp::Stream;
 
 /// Holds any datagram.
 const SCRATCH_BYTES: usize = 64 * 1024;
@@ -20,14 +21,14 @@ pub fn with_scratch<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
     SCRATCH.with_borrow_mut(|scratch| work(scratch))
 }
 
-/// Runs until both sides have closed, or one has broken. A half-close is passed on.
-pub async fn relay(mut client: impl Io, mut server: impl Io) {
+/// Runs until both sides have closed, or one has broken. A half-close is passed on. The caller must then drop both.
+pub async fn relay(client: &mut Stream, server: &mut Stream) {
     let (mut up, mut down) = (Flow::default(), Flow::default());
     let _: io::Result<()> = poll_fn(|cx| {
         with_scratch(|scratch| {
-            let up = up.poll(cx, &mut client, &mut server, scratch)?;
-            let down = down.poll(cx, &mut server, &mut client, scratch)?;
-            if up.is_ready() && down.is_ready() { Poll::Ready(Ok(())) } else { Poll::Pending }
+            let sent = up.poll(cx, client, server, scratch, down.step == Step::Done)?;
+            let received = down.poll(cx, server, client, scratch, up.step == Step::Done)?;
+            if sent.is_ready() && received.is_ready() { Poll::Ready(Ok(())) } else { Poll::Pending }
         })
     })
     .await;
@@ -35,16 +36,17 @@ pub async fn relay(mut client: impl Io, mut server: impl Io) {
 
 #[derive(Default)]
 struct Flow {
+    /// Sent before the step is taken.
+    unsent: Option<Bytes>,
     step: Step,
-    unsent: Bytes,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Step {
     #[default]
     Read,
-    Write,
     Close,
+    Fail(io::ErrorKind),
     Done,
 }
 
@@ -53,46 +55,80 @@ impl Flow {
     fn poll(
         &mut self,
         cx: &mut Context,
-        from: &mut impl Io,
-        to: &mut impl Io,
+        from: &mut Stream,
+        to: &mut Stream,
         scratch: &mut [u8],
+        other_is_done: bool,
     ) -> Poll<io::Result<()>> {
         loop {
+            if let Some(unsent) = &mut self.unsent {
+                if ready!(poll_send(cx, to, unsent, false)).is_err() {
+                    self.step = Step::Done;
+                }
+                self.unsent = None;
+            }
             match self.step {
                 Step::Read => {
                     let mut read = ReadBuf::new(scratch);
-                    ready!(Pin::new(&mut *from).poll_read(cx, &mut read))?;
+                    let drained = self.gather(cx, from, &mut read).is_pending();
                     let mut bytes = read.filled();
-                    if bytes.is_empty() {
-                        self.step = Step::Close;
-                        continue;
+                    if !bytes.is_empty() {
+                        match poll_send(cx, to, &mut bytes, self.step == Step::Close) {
+                            Poll::Ready(Ok(())) => {}
+                            Poll::Ready(Err(_)) => self.step = Step::Done,
+                            Poll::Pending => {
+                                self.unsent = Some(Bytes::copy_from_slice(bytes));
+                                return Poll::Pending;
+                            }
+                        }
                     }
-                    let Poll::Ready(next) = send(cx, to, &mut bytes) else {
-                        (self.step, self.unsent) = (Step::Write, Bytes::copy_from_slice(bytes));
+                    if drained && self.step == Step::Read {
                         return Poll::Pending;
-                    };
-                    self.step = next;
+                    }
                 }
-                Step::Write => {
-                    self.step = ready!(send(cx, to, &mut self.unsent));
-                    self.unsent = Bytes::new();
-                }
+                // The socket is about to be dropped, which closes it.
+                Step::Close if other_is_done && matches!(to, Stream::Left(_)) => self.step = Step::Done,
                 Step::Close => {
                     let _ = ready!(Pin::new(&mut *to).poll_shutdown(cx));
                     self.step = Step::Done;
                 }
+                Step::Fail(kind) => return Poll::Ready(Err(kind.into())),
                 Step::Done => return Poll::Ready(Ok(())),
             }
         }
     }
+
+    /// Reads all that has arrived and fits, so that an end of stream is known before the last bytes are sent.
+    fn gather(&mut self, cx: &mut Context, from: &mut Stream, read: &mut ReadBuf) -> Poll<()> {
+        while self.step == Step::Read && read.remaining() > 0 {
+            let room = read.remaining();
+            match ready!(Pin::new(&mut *from).poll_read(cx, read)) {
+                Ok(()) if read.remaining() == room => self.step = Step::Close,
+                Ok(()) => {}
+                Err(error) => self.step = Step::Fail(error.kind()),
+            }
+        }
+        Poll::Ready(())
+    }
 }
 
-fn send(cx: &mut Context, to: &mut impl Io, bytes: &mut impl Buf) -> Poll<Step> {
+/// Sends and flushes. With `last` the caller must close next: the bytes wait to share a packet with the FIN.
+pub fn poll_send(
+    cx: &mut Context,
+    to: &mut Stream,
+    bytes: &mut impl Buf,
+    last: bool,
+) -> Poll<io::Result<()>> {
+    if last && let Stream::Left(socket) = &*to {
+        let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+        // Whatever stops this send stops the next as well, which deals with it.
+        bytes.advance(send(socket, bytes.chunk(), flags).unwrap_or(0));
+    }
     while bytes.has_remaining() {
-        match ready!(Pin::new(&mut *to).poll_write(cx, bytes.chunk())) {
-            Ok(0) | Err(_) => return Poll::Ready(Step::Done),
-            Ok(sent) => bytes.advance(sent),
+        match ready!(Pin::new(&mut *to).poll_write(cx, bytes.chunk()))? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            sent => bytes.advance(sent),
         }
     }
-    Pin::new(to).poll_flush(cx).map(|flushed| if flushed.is_ok() { Step::Read } else { Step::Done })
+    Pin::new(to).poll_flush(cx)
 }

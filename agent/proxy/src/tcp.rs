@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
+use rustix::io::Errno;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
@@ -13,33 +14,34 @@ use crate::balance::{Claim, Place, Route, Scope, Target, reach};
 use crate::neighbour::{self, Carriage, Io};
 use crate::relay::relay;
 
-/// Finds a peer that vanished in about two and a half minutes, with Linux's nine probes.
+/// Finds a client that vanished in about two and a half minutes, with Linux's nine probes.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
-pub type Upstream = Either<TcpStream, Box<dyn Io>>;
+/// A socket, or a stream to a neighbour.
+pub type Stream = Either<TcpStream, Box<dyn Io>>;
 
 pub async fn serve_client(route: Arc<Route>, client: TcpStream) {
-    if let Some((upstream, _claim)) = connect(&route, Scope::Site).await {
-        relay(client, upstream).await;
+    if let Some((mut upstream, _claim)) = connect(&route, Scope::Site).await {
+        relay(&mut Either::Left(client), &mut upstream).await;
     }
 }
 
 pub async fn serve_neighbour(route: Arc<Route>, mut stream: Box<dyn Io>) {
-    let Some((upstream, _claim)) = connect(&route, Scope::Gateway).await else {
+    let Some((mut upstream, _claim)) = connect(&route, Scope::Gateway).await else {
         return neighbour::refuse(stream).await;
     };
     if neighbour::accept(&mut stream).await.is_ok() {
-        relay(stream, upstream).await;
+        relay(&mut Either::Right(stream), &mut upstream).await;
     }
 }
 
 /// Boxed, so that an open connection does not keep the room that the race needed.
-fn connect(route: &Route, scope: Scope) -> impl Future<Output = Option<(Upstream, Claim)>> {
+fn connect(route: &Route, scope: Scope) -> impl Future<Output = Option<(Stream, Claim)>> {
     Box::pin(reach(route, scope, None, |target| open(route, target)))
 }
 
-async fn open(route: &Route, target: Arc<Target>) -> io::Result<Upstream> {
+async fn open(route: &Route, target: Arc<Target>) -> io::Result<Stream> {
     match &target.place {
         Place::Replica(endpoint) => connect_replica(endpoint.address).await.map(Either::Left),
         Place::Neighbour(neighbour) => {
@@ -50,12 +52,24 @@ async fn open(route: &Route, target: Arc<Target>) -> io::Result<Upstream> {
 }
 
 pub async fn connect_replica(address: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address).await?;
-    tune(&SockRef::from(&stream))?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(true)?;
+    // The kernel's slow default will do: a replica shares this kernel, which closes its sockets when it dies.
+    socket.set_keepalive(true)?;
+    match socket.connect(&address.into()) {
+        Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => return Err(error),
+        _ => {}
+    }
+    let stream = TcpStream::from_std(socket.into())?;
+    // Within one kernel the handshake is usually over by now, which spares the race its timer.
+    if stream.peer_addr().is_err() {
+        stream.writable().await?;
+        stream.take_error()?.map_or(Ok(()), Err)?;
+    }
     Ok(stream)
 }
 
-pub fn tune(socket: &socket2::Socket) -> io::Result<()> {
+pub fn tune(socket: &Socket) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&KEEPALIVE)
 }

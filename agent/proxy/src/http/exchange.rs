@@ -1,94 +1,146 @@
 //! One request's way to a replica and back, with the retries that are safe.
 
-use std::mem;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
 
-use hyper::body::{Body, Incoming};
-use hyper::header::UPGRADE;
-use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::headers;
-use super::link::{self, Link};
-use super::payload::Payload;
+use super::flow::{Flow, Framing};
+use super::head::{Kind, Request, Response};
+use super::wire::Wire;
+use super::{Failure, HEAD_WAIT, link};
 use crate::balance::{Claim, Route, Scope};
 use crate::relay::relay;
 
 /// A request that crashes what it reaches must not reach every replica.
 const MOST_SENDS: u8 = 3;
-/// Also counts connections that turned out closed before anything was sent.
-const MOST_TRIES: u8 = 8;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("no replica is ready")]
-    NoReplica,
-    #[error("the replica did not answer")]
-    NoAnswer,
+/// What becomes of the client's connection after a response.
+#[derive(PartialEq, Eq)]
+pub enum Then {
+    Next,
+    Close,
+    /// Close, though the client may still be sending.
+    Linger,
 }
 
-/// Takes what `request` holds and sends it, on `reserved` first if that is given.
+/// Sends `request`, on `reserved` first if that is given, and passes the response on.
 pub async fn exchange(
     route: &Route,
     scope: Scope,
-    request: &mut Request<Payload>,
-    mut reserved: Option<(Link, Claim)>,
-) -> Result<Response<Payload>, Failure> {
+    client: &mut Wire,
+    request: &Request,
+    mut reserved: Option<(Wire, Claim)>,
+) -> Result<Then, Failure> {
     let began = Instant::now();
-    let upgrade = request.extensions_mut().remove::<OnUpgrade>();
-    let upgrade = upgrade.filter(|_| request.headers().contains_key(UPGRADE));
-    let repeatable = request.method().is_idempotent() && request.body().is_end_stream();
-    let (mut sends, mut shunned) = (0, None);
-    for _ in 0..MOST_TRIES {
-        let (mut link, claim) = match reserved.take() {
+    let mut shunned = None;
+    for _ in 0..if request.repeatable { MOST_SENDS } else { 1 } {
+        let (link, claim) = match reserved.take_if(|(link, _)| link.is_idle()) {
             Some(reserved) => reserved,
             None => link::reserve(route, scope, shunned.as_ref()).await.ok_or(Failure::NoReplica)?,
         };
-        let sent = link.try_send_request(if repeatable { copy(request) } else { mem::take(request) });
-        match sent.await {
+        let mut attempt = Attempt { client, link, upload: request.flow() };
+        match attempt.response(request).await {
             Ok(response) => {
                 if claim.is_replica() {
                     route.stats.lock().record(began.elapsed());
                 }
-                return pass_on(response, link, claim, upgrade);
+                // The response has begun, so it is too late for one of our own.
+                return attempt.pass_on(response, claim).await.map_err(|_| Failure::Closed);
             }
-            Err(mut error) => match error.take_message() {
-                Some(unsent) => *request = unsent,
-                None if repeatable && sends + 1 < MOST_SENDS => sends += 1,
-                None => break,
-            },
+            Err(Failure::NoAnswer) => shunned = Some(claim.clone()),
+            Err(failure) => return Err(failure),
         }
-        shunned = Some(claim.clone());
     }
     Err(Failure::NoAnswer)
 }
 
-fn copy(request: &Request<Payload>) -> Request<Payload> {
-    let mut copy = Request::new(Payload::default());
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    copy
+struct Attempt<'a> {
+    client: &'a mut Wire,
+    link: Wire,
+    upload: Flow,
 }
 
-fn pass_on(
-    mut response: Response<Incoming>,
-    link: Link,
-    claim: Claim,
-    client: Option<OnUpgrade>,
-) -> Result<Response<Payload>, Failure> {
-    headers::forward_response(&mut response);
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(response.map(|body| Payload::leased(body, link, claim)));
-    }
-    let (client, server) = (client.ok_or(Failure::NoAnswer)?, upgrade::on(&mut response));
-    tokio::spawn(async move {
-        if let Ok((client, server)) = tokio::try_join!(client, server) {
-            relay(TokioIo::new(client), TokioIo::new(server)).await;
+impl Attempt<'_> {
+    /// Waits for the head of the final response.
+    async fn response(&mut self, request: &Request) -> Result<Response, Failure> {
+        let mut held_back = request.expects;
+        loop {
+            let head = self.beside_upload(|this, cx| {
+                // Nothing would tell a body that is never sent from the next request.
+                let last = held_back && !this.upload.is_done();
+                let head = this.link.poll_head(cx, |bytes| Response::parse(bytes, request, last));
+                head.map_err(|_| Failure::NoAnswer)
+            });
+            let mut response = head.await?;
+            if response.kind != Kind::Interim {
+                return Ok(response);
+            }
+            held_back &= !response.continues;
+            self.download(&mut response.flow).await?;
         }
-        drop(claim);
-    });
-    Ok(response.map(Payload::from))
+    }
+
+    async fn pass_on(mut self, mut response: Response, claim: Claim) -> Result<Then, Failure> {
+        response.flow.last = matches!(response.kind, Kind::Final { keeps_client: false, .. });
+        self.download(&mut response.flow).await?;
+        let Kind::Final { keeps_client, keeps_link } = response.kind else {
+            return Box::pin(self.tunnel()).await;
+        };
+        if !self.upload.is_done() {
+            if !keeps_client {
+                return Ok(Then::Linger);
+            }
+            Box::pin(self.finish_upload()).await?;
+        }
+        if keeps_link && !self.upload.was_refused() {
+            claim.pool.put(self.link);
+        }
+        Ok(match keeps_client {
+            true => Then::Next,
+            false if self.client.held().is_empty() => Then::Close,
+            false => Then::Linger,
+        })
+    }
+
+    async fn download(&mut self, flow: &mut Flow) -> Result<(), Failure> {
+        self.beside_upload(|this, cx| {
+            let passed = flow.poll(cx, &mut this.link, this.client).map_err(|_| Failure::Closed);
+            if flow.was_refused() { Poll::Ready(Err(Failure::Closed)) } else { passed }
+        })
+        .await
+    }
+
+    /// For a replica that answered before it had read the whole request.
+    async fn finish_upload(&mut self) -> Result<(), Failure> {
+        let upload = poll_fn(|cx| self.upload.poll(cx, self.client, &mut self.link));
+        timeout(HEAD_WAIT, upload).await.map_err(|_| Failure::Closed)?
+    }
+
+    async fn tunnel(mut self) -> Result<Then, Failure> {
+        self.finish_upload().await?;
+        pass_held(&mut self.link, self.client).await?;
+        pass_held(self.client, &mut self.link).await?;
+        relay(&mut self.client.stream, &mut self.link.stream).await;
+        Ok(Then::Close)
+    }
+
+    /// Polls `work` while the request is sent, and gives up when the client does.
+    fn beside_upload<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Self, &mut Context) -> Poll<Result<T, Failure>>,
+    ) -> impl Future<Output = Result<T, Failure>> {
+        poll_fn(move |cx| {
+            let uploaded = self.upload.poll(cx, self.client, &mut self.link)?.is_ready();
+            match work(self, cx) {
+                Poll::Pending if uploaded && self.client.has_left(cx) => Poll::Ready(Err(Failure::Closed)),
+                outcome => outcome,
+            }
+        })
+    }
+}
+
+async fn pass_held(from: &mut Wire, to: &mut Wire) -> Result<(), Failure> {
+    let mut flow = Flow::new(Vec::new(), Framing::Length(from.held().len() as u64), false);
+    poll_fn(|cx| flow.poll(cx, from, to)).await
 }

@@ -1,26 +1,26 @@
 //! Getting a connection that is known to end at a replica.
+//!
+//! Before each request a neighbour is asked to reserve a replica. That round trip is what lets any request, even
+//! one with a body that cannot be sent twice, go elsewhere when the neighbour has died or has given up its replica.
 
 use std::io;
 use std::sync::Arc;
 
-use hyper::client::conn::http1;
-use hyper::{Request, StatusCode};
-use hyper_util::rt::TokioIo;
-use tokio::time::Instant;
+use tokio::io::AsyncReadExt;
+use tokio::time::{Instant, timeout};
 
-use super::BUFFER_BYTES;
-use super::payload::Payload;
+use super::HEAD_WAIT;
+use super::wire::Wire;
 use crate::balance::{Claim, Place, Route, Scope, Target, reach};
-use crate::neighbour::{self, Carriage, Io};
-use crate::tcp;
+use crate::neighbour::{self, Carriage, write_byte};
+use crate::tcp::{self, Stream};
 
-pub const RESERVED: StatusCode = StatusCode::NO_CONTENT;
-pub const REFUSED: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
-
-pub type Link = http1::SendRequest<Payload>;
+const ASK: u8 = 0;
+const RESERVED: u8 = 1;
+const REFUSED: u8 = 2;
 
 /// The link is good for one request. `shunned` has just failed this one.
-pub async fn reserve(route: &Route, scope: Scope, shunned: Option<&Arc<Target>>) -> Option<(Link, Claim)> {
+pub async fn reserve(route: &Route, scope: Scope, shunned: Option<&Arc<Target>>) -> Option<(Wire, Claim)> {
     let first = route.choose(scope, &[], shunned);
     // The usual case needs no race and no timer.
     if let Some(link) = first.as_ref().filter(|claim| claim.is_replica()).and_then(|claim| claim.pool.take())
@@ -30,10 +30,12 @@ pub async fn reserve(route: &Route, scope: Scope, shunned: Option<&Arc<Target>>)
     Box::pin(reach(route, scope, first, |target| open(route, target))).await
 }
 
-async fn open(route: &Route, target: Arc<Target>) -> io::Result<Link> {
+async fn open(route: &Route, target: Arc<Target>) -> io::Result<Wire> {
     match (&target.place, target.pool.take()) {
         (Place::Replica(_), Some(link)) => Ok(link),
-        (Place::Replica(endpoint), None) => speak(tcp::connect_replica(endpoint.address).await?).await,
+        (Place::Replica(endpoint), None) => {
+            Ok(Wire::new(Stream::Left(tcp::connect_replica(endpoint.address).await?)))
+        }
         (Place::Neighbour(neighbour), pooled) => {
             if let Some(link) = pooled {
                 match ask(link, &target).await {
@@ -42,31 +44,41 @@ async fn open(route: &Route, target: Arc<Target>) -> io::Result<Link> {
                     answer => return answer,
                 }
             }
-            ask(speak(neighbour::greet(route, *neighbour, Carriage::Requests).await?).await?, &target).await
+            let stream = neighbour::greet(route, *neighbour, Carriage::Requests).await?;
+            ask(Wire::new(Stream::Right(stream)), &target).await
         }
     }
 }
 
-/// Has a neighbour reserve a replica for the next request.
-///
-/// A round trip for each request is what lets any request, even one with a body that cannot be sent twice, go
-/// elsewhere when the neighbour has died or has given up its replica.
-async fn ask(mut link: Link, target: &Target) -> io::Result<Link> {
+async fn ask(mut link: Wire, target: &Target) -> io::Result<Wire> {
     let asked = Instant::now();
-    let answer = link.send_request(Request::default()).await.map_err(io::Error::other)?;
-    if answer.status() != RESERVED {
+    write_byte(&mut link.stream, ASK).await?;
+    if link.stream.read_u8().await? != RESERVED {
         target.pool.put(link);
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
     target.answered_in(asked.elapsed());
-    link.ready().await.map_err(io::Error::other)?;
     Ok(link)
 }
 
-async fn speak(stream: impl Io + 'static) -> io::Result<Link> {
-    let mut builder = http1::Builder::new();
-    builder.max_buf_size(BUFFER_BYTES).title_case_headers(true);
-    let (link, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(link)
+/// The neighbour's side of [`ask`]: refuses until it can reserve a replica. `None` once the asker has gone.
+pub async fn grant(route: &Route, asker: &mut Wire) -> Option<(Wire, Claim)> {
+    loop {
+        // An ask can arrive while the exchange before it is still watching the wire.
+        let word = match asker.held().first() {
+            Some(&word) => {
+                asker.consume(1);
+                word
+            }
+            None => timeout(HEAD_WAIT, asker.stream.read_u8()).await.ok()?.ok()?,
+        };
+        if word != ASK {
+            return None;
+        }
+        let reserved = reserve(route, Scope::Gateway, None).await;
+        write_byte(&mut asker.stream, if reserved.is_some() { RESERVED } else { REFUSED }).await.ok()?;
+        if reserved.is_some() {
+            return reserved;
+        }
+    }
 }

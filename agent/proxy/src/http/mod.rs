@@ -1,111 +1,105 @@
-//! Balancing single requests.
+//! Balancing single HTTP requests.
+//!
+//! httparse reads the heads. hyper's server and client are not used, since they keep buffers for every open
+//! connection and pass each request between two tasks.
 
 mod exchange;
-mod headers;
+mod failure;
+mod fields;
+mod flow;
+mod head;
 mod link;
-mod payload;
 mod pool;
+mod wire;
 
-use std::convert::Infallible;
-use std::error::Error;
+use std::future::poll_fn;
+use std::io;
 use std::net::IpAddr;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use hyper::body::Incoming;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
-use self::exchange::{Failure, exchange};
-use self::payload::Payload;
+use self::exchange::{Then, exchange};
+use self::failure::Failure;
+use self::head::Request;
 pub use self::pool::Pool;
+use self::wire::Wire;
 use crate::balance::{Route, Scope};
 use crate::neighbour::Io;
+use crate::tcp::Stream;
 
-/// How long a client may take over a request's head, counted from the end of the last response.
+/// How long a connection may take to send the next request's head.
 const HEAD_WAIT: Duration = Duration::from_secs(60);
-/// Bounds a head, and what is buffered of a body.
-const BUFFER_BYTES: usize = 64 * 1024;
+/// How long a client may go on sending after its last response.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub async fn serve_client(route: Arc<Route>, client: TcpStream, peer: IpAddr) {
-    let Ok(peer) = HeaderValue::try_from(peer.to_canonical().to_string()) else { return };
-    let route = &*route;
-    let answer = |mut request: Request<Incoming>| {
-        headers::forward_request(&mut request, &peer);
-        let mut request = request.map(Payload::from);
-        async move {
-            if request.method() == Method::CONNECT {
-                return Ok(own_response(StatusCode::NOT_IMPLEMENTED, "CONNECT is not carried\n"));
-            }
+    let (mut client, peer) = (Wire::new(Stream::Left(client)), peer.to_canonical().to_string());
+    let mut timer = pin!(sleep(HEAD_WAIT));
+    let failure = loop {
+        let outcome = match next_request(&mut client, Some(&peer), timer.as_mut()).await {
             // The route has left the table or is no longer HTTP, so the client must connect anew.
-            let outcome = if route.is_http() {
-                exchange(route, Scope::Site, &mut request, None).await
-            } else {
-                Err(Failure::NoReplica)
-            };
-            Ok::<_, Infallible>(outcome.unwrap_or_else(|failure| {
-                route.stats.lock().failed += 1;
-                match failure {
-                    Failure::NoReplica => {
-                        own_response(StatusCode::SERVICE_UNAVAILABLE, "no replica is ready\n")
-                    }
-                    Failure::NoAnswer => {
-                        own_response(StatusCode::BAD_GATEWAY, "the replica did not answer\n")
-                    }
-                }
-            }))
+            Ok(_) if !route.is_http() => Err(Failure::NoReplica),
+            Ok(request) => exchange(&route, Scope::Site, &mut client, &request, None).await,
+            Err(failure) => Err(failure),
+        };
+        match outcome {
+            Ok(Then::Next) => timer.as_mut().reset(Instant::now() + HEAD_WAIT),
+            Ok(Then::Close) | Err(Failure::Closed) => return,
+            Ok(Then::Linger) => break None,
+            Err(failure) => break Some(failure),
         }
     };
-    serve(client, service_fn(answer)).await;
-}
-
-/// Requests come in pairs. The first reserves a replica, or is refused; the second is the client's.
-pub async fn serve_neighbour(route: Arc<Route>, stream: Box<dyn Io>) {
-    let (route, reserved) = (&*route, &Mutex::new(None));
-    let answer = |request: Request<Incoming>| {
-        let mut request = request.map(Payload::from);
-        async move {
-            let reservation = reserved.lock().take();
-            if reservation.is_some() {
-                // A failure closes the link, so that the first gateway can try elsewhere if that is safe.
-                return exchange(route, Scope::Gateway, &mut request, reservation).await;
-            }
-            let reservation = link::reserve(route, Scope::Gateway, None).await;
-            let mut response = Response::new(Payload::default());
-            *response.status_mut() = if reservation.is_some() { link::RESERVED } else { link::REFUSED };
-            *reserved.lock() = reservation;
-            Ok(response)
-        }
-    };
-    serve(stream, service_fn(answer)).await;
-}
-
-async fn serve<S>(stream: impl Io + 'static, service: S)
-where
-    S: Service<Request<Incoming>, Response = Response<Payload>, Error: Into<Box<dyn Error + Send + Sync>>>,
-{
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_WAIT)
-        .max_buf_size(BUFFER_BYTES)
-        .auto_date_header(false)
-        .title_case_headers(true)
-        .serve_connection(TokioIo::new(stream), service)
-        .with_upgrades();
-    if let Err(error) = connection.await {
-        tracing::trace!(%error, "an HTTP connection broke");
+    if failure.as_ref().is_some_and(Failure::is_of_service) {
+        route.stats.lock().failed += 1;
     }
+    Box::pin(close(client, failure)).await;
 }
 
-fn own_response(status: StatusCode, text: &'static str) -> Response<Payload> {
-    let mut response = Response::new(Payload::from(text));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    response
+pub async fn serve_neighbour(route: Arc<Route>, stream: Box<dyn Io>) {
+    let mut asker = Wire::new(Stream::Right(stream));
+    let failure = loop {
+        let Some(reserved) = link::grant(&route, &mut asker).await else { return };
+        let outcome = match next_request(&mut asker, None, pin!(sleep(HEAD_WAIT))).await {
+            Ok(request) => exchange(&route, Scope::Gateway, &mut asker, &request, Some(reserved)).await,
+            Err(failure) => Err(failure),
+        };
+        match outcome {
+            Ok(Then::Next) => {}
+            Err(Failure::Closed) => return,
+            // With no response, the first gateway can try elsewhere if that is safe.
+            outcome => break outcome.err().filter(|failure| !failure.is_of_service()),
+        }
+    };
+    close(asker, failure).await;
+}
+
+fn next_request(
+    wire: &mut Wire,
+    client: Option<&str>,
+    mut timer: Pin<&mut Sleep>,
+) -> impl Future<Output = Result<Request, Failure>> {
+    poll_fn(move |cx| match wire.poll_head(cx, |bytes| Request::parse(bytes, client)) {
+        Poll::Pending => timer.as_mut().poll(cx).map(|()| Err(Failure::Closed)),
+        request => request,
+    })
+}
+
+/// Reads on for a while, since closing with bytes unread sends a reset, which can overtake the response.
+async fn close(mut wire: Wire, failure: Option<Failure>) {
+    let response = failure.and_then(|failure| failure.response()).unwrap_or_default();
+    let closing = async {
+        wire.stream.write_all(response.as_bytes()).await?;
+        wire.stream.shutdown().await?;
+        while poll_fn(|cx| wire.poll_fill(cx)).await? {
+            wire.consume(wire.held().len());
+        }
+        io::Result::Ok(())
+    };
+    let _ = timeout(LINGER, closing).await;
 }

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until};
 
 use super::HEAD_WAIT;
-use super::link::Link;
+use super::wire::Wire;
 use crate::balance::Place;
 
 /// Shorter than servers commonly keep an idle connection, so that a request does not cross its closing.
@@ -24,7 +24,7 @@ pub struct Pool {
 #[derive(Default)]
 struct State {
     /// With their expiry, oldest first.
-    idle: VecDeque<(Instant, Link)>,
+    idle: VecDeque<(Instant, Wire)>,
     sweeping: bool,
     closed: bool,
 }
@@ -39,17 +39,14 @@ impl Pool {
     }
 
     /// Takes the latest, so that a surplus expires.
-    pub(super) fn take(&self) -> Option<Link> {
+    pub(super) fn take(&self) -> Option<Wire> {
         let idle = &mut self.state.lock().idle;
-        while idle.pop_back_if(|(_, link)| link.is_closed()).is_some() {}
-        let index = idle.iter().rposition(|(_, link)| link.is_ready())?;
-        idle.remove(index).map(|(_, link)| link)
+        std::iter::from_fn(|| idle.pop_back()).find_map(|(_, mut link)| link.is_idle().then_some(link))
     }
 
-    /// The link may still be finishing its last exchange.
-    pub(super) fn put(self: &Arc<Self>, link: Link) {
+    pub(super) fn put(self: &Arc<Self>, link: Wire) {
         let mut state = self.state.lock();
-        if state.closed || link.is_closed() {
+        if state.closed {
             return;
         }
         state.idle.push_back((Instant::now() + self.idle_limit, link));

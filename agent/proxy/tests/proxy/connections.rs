@@ -6,6 +6,7 @@ use std::time::Duration;
 use covey_shared::routes::{Route, Routes};
 use futures_util::poll;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+use tokio::net::TcpStream;
 
 use crate::replicas::{Replica, assert_echoes, call, dead, echo, name_at};
 use crate::site::{PATIENCE, Site, local, remote, soon, until};
@@ -51,6 +52,24 @@ async fn megabytes_and_a_half_close_pass_both_directly_and_through_a_neighbour()
         let send = async { to.write_all(&sent).await.and(to.shutdown().await) };
         soon(async { tokio::try_join!(send, from.read_to_end(&mut received)) }).await.unwrap();
         assert!(received == sent);
+    }
+}
+
+#[tokio::test]
+async fn last_words_and_the_close_behind_them_both_arrive() {
+    let farewell = |mut stream: TcpStream| async move {
+        let mut said = Vec::new();
+        stream.read_to_end(&mut said).await.unwrap();
+        stream.write_all(&said).await.unwrap();
+    };
+    let (site, replica) = (Site::default(), Replica::at(dead(), farewell).await);
+    let near = site.gateway(local(&[&replica]));
+    for address in [near.address, site.gateway(remote(&[&near])).address] {
+        let (mut client, mut heard) = (TcpStream::connect(address).await.unwrap(), String::new());
+        client.write_all(b"bye").await.unwrap();
+        client.shutdown().await.unwrap();
+        soon(client.read_to_string(&mut heard)).await.unwrap();
+        assert_eq!(heard, "bye");
     }
 }
 

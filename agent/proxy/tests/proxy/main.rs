@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "the fixtures are test code too")]
 
 mod connections;
+mod framing;
 mod isolation;
 mod listeners;
 mod names;

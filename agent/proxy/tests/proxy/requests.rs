@@ -44,7 +44,7 @@ impl Client {
     }
 }
 
-async fn read_until(stream: &mut TcpStream, end: &str) -> String {
+pub async fn read_until(stream: &mut TcpStream, end: &str) -> String {
     let mut text = String::new();
     while !text.ends_with(end) {
         text.push(soon(stream.read_u8()).await.unwrap().into());
@@ -53,7 +53,7 @@ async fn read_until(stream: &mut TcpStream, end: &str) -> String {
 }
 
 /// A replica on one gateway and a client on another, with the test playing both by hand.
-struct Wire {
+pub struct Wire {
     home: Gateway,
     entry: Gateway,
     replica: Replica,
@@ -61,7 +61,7 @@ struct Wire {
 }
 
 impl Wire {
-    async fn new() -> Self {
+    pub async fn new() -> Self {
         let (site, (sender, accepted)) = (Site::http(), mpsc::unbounded_channel());
         let replica =
             Replica::at(dead(), move |stream| std::future::ready(sender.send(stream).unwrap())).await;
@@ -70,7 +70,7 @@ impl Wire {
     }
 
     /// Gives the client's end, the replica's end, and the head as the replica got it.
-    async fn send(&mut self, request: &str) -> (TcpStream, TcpStream, String) {
+    pub async fn send(&mut self, request: &str) -> (TcpStream, TcpStream, String) {
         let mut client = TcpStream::connect(self.entry.address).await.unwrap();
         client.write_all(request.as_bytes()).await.unwrap();
         let mut server = soon(self.accepted.recv()).await.unwrap();
@@ -286,12 +286,28 @@ async fn what_is_not_a_usable_request_is_refused_before_any_replica() {
     let replica = Replica::web("a").await;
     let gateway = Site::http().gateway(local(&[&replica]));
     let endless = format!("{:a<65535}a", "GET / HTTP/1.1\r\nCookie: ");
-    for (request, status) in
-        [("hello\r\n\r\n", 400), (&endless, 431), ("CONNECT shop:80 HTTP/1.1\r\n\r\n", 501)]
-    {
+    let post = |fields: &str| format!("POST / HTTP/1.1\r\nHost: shop\r\n{fields}\r\n\r\n");
+    for (request, status) in [
+        ("hello\r\n\r\n".to_owned(), 400),
+        (endless, 431),
+        (post(&["A: b"; 100].join("\r\n")), 431),
+        ("CONNECT shop:80 HTTP/1.1\r\n\r\n".to_owned(), 501),
+        ("POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n".to_owned(), 400),
+        (post("Host: other"), 400),
+        (post("Content-Length: +1"), 400),
+        (post("Content-Length: 1, 1"), 400),
+        (post("Content-Length: 99999999999999999999"), 400),
+        (post("Content-Length: 1\r\nContent-Length: 2"), 400),
+        (post("Content-Length : 1"), 400),
+        (post("A: b\r\n Content-Length: 1"), 400),
+        (post("Content-Length: 1\r\nTransfer-Encoding: chunked"), 400),
+        (post("Transfer-Encoding: gzip, chunked"), 501),
+        (post("Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked"), 501),
+    ] {
         let mut client = TcpStream::connect(gateway.address).await.unwrap();
         client.write_all(request.as_bytes()).await.unwrap();
-        assert!(read_until(&mut client, "\r\n").await.starts_with(&format!("HTTP/1.1 {status}")));
+        let line = read_until(&mut client, "\r\n").await;
+        assert!(line.starts_with(&format!("HTTP/1.1 {status}")), "{request:.80}: {line}");
     }
     assert_eq!(replica.connections(), 0);
 }
