@@ -1,12 +1,13 @@
 //! `scripts/bench NAME`: covey beside its peers, on the same rig in the same run.
 
+mod proxy;
 mod uplink;
 
 use anyhow::{Result, bail};
 
 type Benchmark = fn() -> Result<()>;
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[("uplink", uplink::run)];
+const BENCHMARKS: &[(&str, Benchmark)] = &[("proxy", proxy::run), ("uplink", uplink::run)];
 
 fn main() -> Result<()> {
     let wanted = std::env::args().nth(1).unwrap_or_default();
