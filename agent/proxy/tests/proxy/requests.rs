@@ -63,8 +63,11 @@ pub struct Wire {
 impl Wire {
     pub async fn new() -> Self {
         let (site, (sender, accepted)) = (Site::http(), mpsc::unbounded_channel());
-        let replica =
-            Replica::at(dead(), move |stream| std::future::ready(sender.send(stream).unwrap())).await;
+        let replica = Replica::at(dead(), move |stream| {
+            sender.send(stream).unwrap();
+            std::future::ready(())
+        })
+        .await;
         let home = site.gateway(local(&[&replica]));
         Self { entry: site.gateway(remote(&[&home])), home, replica, accepted }
     }
