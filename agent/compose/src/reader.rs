@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
     pub fn spend_reparse(&mut self, bytes: usize) -> Result<()> {
         self.reparsed += bytes;
         if self.reparsed > MAX_REPARSED_BYTES {
-            let help = r"here and below, quote a lone - or a word that ends in :, put a space before #, and write \' as '";
+            let help = r"quote a lone - or a word that ends in :, indent with spaces, put one before #, write \' as '";
             return Err(Fault::new(
                 "too many spellings that are not standard YAML for a file of this size",
                 help,

@@ -68,16 +68,19 @@ pub fn parse(mut text: String, start: Position, reader: &mut Reader) -> Result<V
     }
 }
 
-/// Stops early at the first place that must be respelled.
-fn fill(graph: &mut Graph, text: &str, start: Position) -> Result<Option<(Respelling, Position)>> {
-    let options = granit_parser::options! {
+pub fn options() -> granit_parser::Options {
+    granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
         block_scalar_indent_at_least_one: true,
         emit_anchor_events: true,
         emit_unresolved_aliases: true,
-    };
+    }
+}
+
+/// Stops early at the first place that must be respelled.
+fn fill(graph: &mut Graph, text: &str, start: Position) -> Result<Option<(Respelling, Position)>> {
     let position = |marker: &Marker| Position { line: marker.line(), column: marker.col() + 1, ..start };
-    for next in Parser::new_from_str_with_options(text, options) {
+    for next in Parser::new_from_str_with_options(text, options()) {
         let (event, span) = match next {
             Ok(parsed) => parsed,
             Err(error) => {

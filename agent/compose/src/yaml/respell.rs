@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use granit_parser::{ErrorKind, Event, ScalarStyle, ScanError, Span};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
 /// Text that means in YAML 1.2 what the bytes in `range` mean to Compose.
 pub struct Respelling {
@@ -23,6 +23,12 @@ pub fn of_error(source: &str, error: &ScanError) -> Option<Respelling> {
         ErrorKind::UnknownQuotedScalarEscape => {
             let backslash = at + escaped_apostrophe(rest)?;
             (backslash..backslash + 1, "")
+        }
+        // A tab that indents a line inside [ ] or { }.
+        ErrorKind::TabInBlockIndentation => {
+            let before = source.get(..at)?.trim_end_matches([' ', '\t']);
+            let spaces = || Respelling { range: before.len()..at, text: " ".repeat(at - before.len()) };
+            return ends_inside_brackets(before).then(spaces);
         }
         _ => return None,
     };
@@ -45,6 +51,11 @@ pub fn of_event(source: &str, event: &Event<'_>, span: &Span) -> Option<Respelli
         }
         _ => None,
     }
+}
+
+fn ends_inside_brackets(text: &str) -> bool {
+    let error = Parser::new_from_str_with_options(text, super::events::options()).find_map(Result::err);
+    error.is_some_and(|error| matches!(error.kind(), ErrorKind::UnclosedFlowCollection { .. }))
 }
 
 /// The offset of the first `\'` in the double-quoted scalar that `text` starts with.

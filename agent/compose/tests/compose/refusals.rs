@@ -49,6 +49,8 @@ fn broken_yaml() {
         "Markdown",
     );
     assert_refused(&Folder::new(b"services:\n  z\xfcrich:\n"), "not UTF-8", "compose.yaml:2", "save it");
+    let tab_after_brackets = Folder::new("services:\n  app:\n    command: [a]\n\timage: app\n");
+    assert_refused(&tab_after_brackets, "tabs", "compose.yaml:4", "indent with spaces");
     assert_refused(&Folder::new("- a\n"), "must be a mapping", "compose.yaml:1", "services:");
     assert_refused(
         &Folder::new("app:\n  image: a\n"),

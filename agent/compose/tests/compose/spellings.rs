@@ -66,6 +66,12 @@ working_dir: a	b"##;
 }
 
 #[test]
+fn tabs_may_indent_inside_brackets() {
+    let compose = "services:\n  app:\n    image: app\n    command: [\n\t'a',\n\t# c\n \t\t'b'\n\t]\n    labels: {\n\ta: b}\n";
+    assert_eq!(app(&Folder::new(compose).run().agreed())["command"], json!(["a", "b"]));
+}
+
+#[test]
 fn an_env_file_that_compose_misreads_gets_a_warning() {
     let cases: [(&[u8], &str); 2] = [
         (
