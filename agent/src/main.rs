@@ -1,1 +1,39 @@
-fn main() {}
+//! The `covey` binary: the command line, and the drivers around the core in `covey-shared`.
+
+mod cli;
+mod disk;
+mod engine;
+mod files;
+mod mqtt;
+mod operator;
+mod peers;
+mod random;
+mod resources;
+mod run;
+mod settings;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let command = cli::Cli::parse();
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
+            |runtime| {
+                let outcome = runtime.block_on(command.run());
+                // The built-in broker never ends by itself.
+                runtime.shutdown_background();
+                outcome
+            },
+        );
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<cli::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = io::Write::write_all(&mut io::stderr(), format!("error: {error:#}\n").as_bytes());
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -157,7 +157,7 @@ impl Table {
         let mut doors = BTreeSet::new();
         for (name, network) in &mut self.networks {
             let callees = self.wanted.networks.get(name).map_or(&[][..], Vec::as_slice);
-            for (callee, address) in network.host(callees) {
+            for (callee, address) in network.host(callees, self.wanted.elsewhere.get(name)) {
                 for key in callee.routes.iter().filter(|key| self.wanted.routes.contains_key(key)) {
                     let Port::Inner(port, _) = key.port else { continue };
                     let (network, key) = (Some(name.clone()), key.clone());

@@ -189,15 +189,12 @@ impl Supplies {
         let releases: Vec<_> = in_use.flat_map(|papers| papers.releases()).collect();
         let ids: Vec<_> = releases.iter().map(|release| release.id()).collect();
         if self.kept.as_ref().is_none_or(|(before, _)| *before != ids) {
-            let services = || releases.iter().flat_map(|release| release.spec.services.values());
-            let images = || services().flat_map(|service| service.images.values());
-            let blobs = images()
-                .flat_map(|image| image.blobs(0))
-                .chain(services().flat_map(|service| service.file_blobs()));
+            let blobs = releases.iter().flat_map(|release| release.spec.blobs());
             let blobs: BTreeSet<Digest> = blobs.map(|blob| blob.digest).collect();
             self.fetches.retain(&blobs);
             actions.push(Action::Retain(blobs));
-            self.kept = Some((ids, images().map(|image| image.tag()).collect()));
+            let images = releases.iter().flat_map(|release| release.spec.images());
+            self.kept = Some((ids, images.map(|image| image.tag()).collect()));
             self.unloading.clear();
         }
         let (Some(engine), Some((_, kept)), false) = (engine, &self.kept, self.loading) else { return };

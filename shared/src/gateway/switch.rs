@@ -9,7 +9,7 @@ use crate::placement::{Claims, Room, Tenure, admit};
 use crate::pods::{Duty, Pod, Wait};
 use crate::release::{Papers, Release};
 use crate::rollout::Plan;
-use crate::spec::{Copies, Origin, Platform};
+use crate::spec::{Copies, Platform};
 use crate::trust::{GatewayId, Signed};
 use crate::wire::Phase;
 
@@ -227,9 +227,7 @@ impl Project {
                 |group| plan.placement.seats_of(group).any(|seat| !context.members.is_live(&seat.gateway));
             for group in release.spec.groups().iter().filter(|group| is_away(group.name)) {
                 for (_, service) in &group.services {
-                    let built = service.images.values().filter(|image| image.origin == Origin::Operator);
-                    let blobs = built.flat_map(|image| image.blobs(0)).chain(service.file_blobs());
-                    supplies.keep_for_others(blobs, release, context, actions);
+                    supplies.keep_for_others(service.operator_blobs(), release, context, actions);
                 }
             }
         }

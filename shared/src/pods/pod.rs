@@ -78,13 +78,8 @@ impl Pod {
         pods
     }
 
-    /// The name of its container, as Compose would choose it.
     pub fn name(&self) -> String {
-        self.service
-            .container
-            .name
-            .clone()
-            .unwrap_or_else(|| format!("{}-{}", self.release.project, self.key))
+        self.service.container_name(&self.release.project, &self.key.service, self.key.index)
     }
 }
 

@@ -56,6 +56,18 @@ impl Papers {
         Homes::of(release, self.directions.as_deref())
     }
 
+    /// The homes that the next release must keep. What was committed wins over what was not.
+    pub fn all_homes(&self) -> Homes {
+        let mut all = Homes::default();
+        for (anchor, slots) in
+            self.committed().into_iter().chain(self.target()).flat_map(|release| self.homes(release).0)
+        {
+            let known = all.0.entry(anchor).or_default();
+            known.extend(slots.into_iter().skip(known.len()));
+        }
+        all
+    }
+
     pub fn directions_generation(&self) -> u64 {
         self.directions.as_ref().map_or(0, |directions| directions.generation)
     }

@@ -79,9 +79,12 @@ impl Routes {
             }
             let names = [name.as_str()].into_iter().chain(service.aliases.iter().map(String::as_str));
             let callee = Callee { names: names.map(str::to_ascii_lowercase).collect(), routes };
-            for (network, _) in service.container.networks.iter().filter(|(name, _)| networks.contains(name))
-            {
-                self.networks.entry(network.clone()).or_default().push(callee.clone());
+            for &network in &networks {
+                if service.container.networks.iter().any(|(name, _)| name == network) {
+                    self.networks.entry(network.clone()).or_default().push(callee.clone());
+                } else {
+                    self.elsewhere.entry(network.clone()).or_default().extend(callee.names.iter().cloned());
+                }
             }
         }
     }

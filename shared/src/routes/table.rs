@@ -14,6 +14,9 @@ pub struct Routes {
     pub routes: BTreeMap<RouteKey, Route>,
     /// For each network on this gateway, by its name in the engine, the services that its containers can call.
     pub networks: BTreeMap<String, Vec<Callee>>,
+    /// For each of those networks, the names of its projects' other services. A container that is on their network
+    /// too must go on to its next resolver.
+    pub elsewhere: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// Names a route on every gateway alike.

@@ -22,11 +22,12 @@ pub fn read(key: &Key, service: &mut Service) -> Result<(), Error> {
     if role.is_set() && !role.peek().is_object() {
         return Err(role.unexpected("a map, such as {class: elastic}"));
     }
-    if let Some(name) = role.names().find(|name| !["class", "duration"].contains(name)) {
-        return Err(role.at(name).refuse("is not a key of `x-covey`", "use `class` or `duration`"));
+    if let Some(name) = role.names().find(|name| !["class", "duration", "lock"].contains(name)) {
+        return Err(role.at(name).refuse("is not a key of `x-covey`", "use `class`, `duration` or `lock`"));
     }
     let class = role.at("class").choice(&[("rigid", Class::Rigid), ("elastic", Class::Elastic)])?;
     service.duration = role.at("duration").duration()?;
+    service.lock = role.at("lock").parse("true or false")?.unwrap_or(false);
 
     service.spread =
         scale.is_some() || is_placed || class.is_some() || service.update.order == Some(Order::StartFirst);

@@ -33,7 +33,8 @@ pub struct Resolver {
 }
 
 struct Zone {
-    names: Mutex<BTreeMap<String, Ipv4Addr>>,
+    /// `None` for a name on another network.
+    names: Mutex<BTreeMap<String, Option<Ipv4Addr>>>,
     forwards: Arc<Semaphore>,
 }
 
@@ -65,7 +66,7 @@ impl Resolver {
         Ok(Self { zone, _listeners: [udp, tcp] })
     }
 
-    pub fn set_names(&self, names: BTreeMap<String, Ipv4Addr>) {
+    pub fn set_names(&self, names: BTreeMap<String, Option<Ipv4Addr>>) {
         *self.zone.names.lock() = names;
     }
 }
@@ -113,12 +114,14 @@ impl Zone {
         };
         reply.questions.push(question.clone());
 
-        let Some(&address) = self.names.lock().get(&question.qname.to_string().to_ascii_lowercase()) else {
+        let known = self.names.lock().get(&question.qname.to_string().to_ascii_lowercase()).copied();
+        let Some(address) = known.flatten() else {
             *reply.rcode_mut() = RCODE::ServerFailure;
             let on_failure = reply.build_bytes_vec().ok()?;
             return Some(match self.forwards.clone().try_acquire_owned() {
-                Ok(permit) => Verdict::Forward { permit, on_failure },
-                Err(_) => Verdict::Reply(on_failure),
+                Ok(permit) if known.is_none() => Verdict::Forward { permit, on_failure },
+                // The engine then asks the container's next resolver.
+                _ => Verdict::Reply(on_failure),
             });
         };
         reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);

@@ -108,7 +108,11 @@ impl Network {
     }
 
     /// Holds an address for each of these callees and no other, and answers their names with it.
-    pub fn host<'a>(&mut self, callees: &'a [Callee]) -> Vec<(&'a Callee, io::Result<Ipv4Addr>)> {
+    pub fn host<'a>(
+        &mut self,
+        callees: &'a [Callee],
+        elsewhere: Option<&BTreeSet<String>>,
+    ) -> Vec<(&'a Callee, io::Result<Ipv4Addr>)> {
         let assigned = addresses::assign(&self.bridge, callees);
         let wanted: BTreeSet<_> = assigned.iter().filter_map(|(_, address)| *address).collect();
         for address in self.held.extract_if(.., |address| !wanted.contains(address)) {
@@ -123,9 +127,12 @@ impl Network {
             for (index, name) in callee.names.iter().enumerate() {
                 // A service's own name wins over another's alias.
                 if index == 0 || !names.contains_key(name) {
-                    names.insert(name.clone(), address);
+                    names.insert(name.clone(), Some(address));
                 }
             }
+        }
+        for name in elsewhere.into_iter().flatten() {
+            names.entry(name.clone()).or_default();
         }
         self.resolver.set_names(names);
         hosted

@@ -34,6 +34,7 @@ fn table(services: &[(&str, Port, Route)]) -> Routes {
     Routes {
         routes: services.iter().map(|(name, port, route)| (key(name, *port), route.clone())).collect(),
         networks: [(NETWORK.to_owned(), services.iter().map(callee).collect())].into(),
+        ..Routes::default()
     }
 }
 

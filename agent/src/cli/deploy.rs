@@ -1,0 +1,131 @@
+//! `covey deploy`.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use anyhow::{Result, ensure};
+use covey_compose::Project;
+use covey_project::Draft;
+use covey_shared::placement::{Fact, facts_of};
+use covey_shared::release::Release;
+use covey_shared::spec::Copies;
+
+use super::compose::Source;
+use super::{note, print, report};
+use crate::operator::follow::Patience;
+use crate::operator::images::Resolver;
+use crate::operator::{Session, preview, problems};
+
+#[derive(clap::Args)]
+pub struct Deploy {
+    #[command(flatten)]
+    pub source: Source,
+    /// Run a copy of the project on every gateway
+    #[arg(long)]
+    pub each: bool,
+    /// The gateway for services that need a home and have none yet
+    #[arg(long, value_name = "GATEWAY", conflicts_with = "each")]
+    pub on: Option<String>,
+    /// Print what would start, stop and be downloaded, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Wait for no maintenance window and no application's lock
+    #[arg(long)]
+    pub now: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+impl Deploy {
+    /// All that needs no site, so that a bad file is refused first.
+    pub fn read(&self) -> Result<(Project, Draft)> {
+        let project = self.source.load()?;
+        let draft = covey_project::draft(&project, self.each)?;
+        draft.notes.iter().for_each(note);
+        Ok((project, draft))
+    }
+
+    /// `is_local` says that the site is this machine.
+    pub async fn run(
+        &self,
+        (file, draft): (Project, Draft),
+        mut session: Session,
+        is_local: bool,
+    ) -> Result<()> {
+        let name = draft.name.clone();
+        session.survey(&BTreeSet::new()).await?;
+        let told = self.on.as_deref().map(|gateway| session.gateway_named(gateway)).transpose()?;
+        let platforms = session.roster.members().map(|member| member.platform.clone()).collect();
+        let resolver = Resolver {
+            project: &file,
+            store: &session.store,
+            platforms: &platforms,
+            prefers_local: is_local,
+        };
+        let images = resolver.resolve(&draft.images).await?;
+        let packed = draft.finish(images, &session.home.identity.seed().derive("secret fingerprints").0)?;
+
+        // A build may have taken long, so the site is looked at only now.
+        session.survey(&facts_of(&packed.spec)).await?;
+        session.read_papers(&[name.clone()].into()).await?;
+        let was_each = session.papers_of(&name).target().is_some_and(|latest| latest.spec.each);
+        ensure!(
+            !was_each || self.each,
+            "{name} runs on every gateway, and this would stop all copies but one\n  help: add --each, or first `covey remove {name}`"
+        );
+        let planned = session.next_release(&name, packed.spec, told);
+        let (mut release, placement) =
+            planned.map_err(|problem| problems::explain(problem, &name, &session.roster, Some(&file)))?;
+        self.remark_on_homes(&session, &release);
+        release.vault = session.seal(&release, &packed.secrets)?;
+        let release = session.sign(&release)?;
+        if self.dry_run {
+            return print(preview::describe(&session, &release, &placement));
+        }
+
+        for (_, path) in packed.blobs.iter().filter(|(blob, _)| session.store.path(&blob.digest).is_none()) {
+            session.store.insert(File::open(path)?)?;
+        }
+        report(format_args!(
+            "Deploying {} of {name} to site {}",
+            release.id(),
+            session.home.site.charter.name
+        ));
+        let outcome = session.roll_out(&release, &self.patience, self.now).await;
+        session.clear_out_blobs();
+        outcome
+    }
+
+    /// Where the choice of a home may not be the one that the operator has in mind.
+    fn remark_on_homes(&self, session: &Session, release: &Release) {
+        let papers = session.papers_of(&release.project);
+        let (before, homes) = (papers.all_homes(), papers.homes(release));
+        for group in release.spec.groups().iter().filter(|group| group.copies == Copies::Homed(1)) {
+            let Some(home) = homes.home(group, 0) else { continue };
+            let (service, at) = (group.name, session.roster.name(&home));
+            let moving = format!("`covey move {}/{service} GATEWAY` moves it", release.project);
+            let devices: Vec<_> = group
+                .services
+                .iter()
+                .flat_map(|(_, service)| &service.devices)
+                .cloned()
+                .map(Fact::Device)
+                .collect();
+            let candidates = session
+                .gateways()
+                .into_iter()
+                .filter(|record| devices.iter().all(|device| record.facts.contains(device)));
+            match (before.home(group, 0), &self.on) {
+                (Some(_), Some(on)) if session.gateway_named(on).ok() != Some(home) => {
+                    note(format_args!("{service} stays at its home, {at}; {moving}"))
+                }
+                (None, None) if !devices.is_empty() && candidates.count() > 1 => {
+                    note(format_args!(
+                        "several gateways have the devices of {service}, and {at} becomes its home; {moving}"
+                    ));
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Creating, starting, stopping and removing containers.
+
+use anyhow::Result;
+use bollard::models::{ContainerCreateBody, ContainerUpdateBody, NetworkConnectRequest};
+use bollard::query_parameters::{CreateContainerOptionsBuilder, RenameContainerOptionsBuilder};
+use covey_shared::names::ContainerId;
+use covey_shared::pods::{Badge, Pod};
+use serde_json::{Value, json};
+
+use super::request::endpoints;
+use super::{Engine, Provisions, SLOW, found, parsed, plain};
+
+impl Engine {
+    pub async fn create(&self, pod: &Pod, name: &str, badge: &Badge, provisions: &Provisions) -> Result<()> {
+        let docker = self.with_body(&self.create_request(pod, badge, provisions)?);
+        let options = CreateContainerOptionsBuilder::new().name(name).build();
+        let created =
+            docker.create_container(Some(options), ContainerCreateBody::default()).await.map_err(plain)?;
+        created.warnings.iter().for_each(|warning| tracing::warn!("{name}: {warning}"));
+        Ok(())
+    }
+
+    /// Older engines take one network at creation. Joining the rest here leaves no gap for a power cut.
+    pub async fn start(&self, id: &ContainerId, pod: &Pod, agent_resolves: bool) -> Result<()> {
+        let container = self.docker.inspect_container(id.as_str(), None).await.map_err(plain)?;
+        let joined = container.network_settings.and_then(|settings| settings.networks).unwrap_or_default();
+        for (network, endpoint) in
+            endpoints(pod, agent_resolves).filter(|(network, _)| !joined.contains_key(*network))
+        {
+            let request = NetworkConnectRequest {
+                container: id.to_string(),
+                endpoint_config: Some(parsed(&endpoint)?),
+            };
+            self.docker.connect_network(network, request).await.map_err(plain)?;
+        }
+        let wanted = &pod.service.container.create["HostConfig"]["RestartPolicy"];
+        let present = json!(container.host_config.and_then(|host| host.restart_policy));
+        if !wanted.is_null() && wanted["Name"] != present["Name"] {
+            self.set_restart_policy(id, wanted).await?;
+        }
+        self.docker.start_container(id.as_str(), None).await.map(drop).map_err(plain)
+    }
+
+    /// With `restart: always` the engine would bring it back at the next boot, beside its replacement.
+    pub async fn stop(&self, id: &ContainerId) -> Result<()> {
+        let policy = self.set_restart_policy(id, &json!({"Name": "no"})).await;
+        let stopped = found(self.docker.clone().with_timeout(SLOW).stop_container(id.as_str(), None).await)?;
+        // The engine refuses the change while the container is between two runs.
+        match policy {
+            Err(_) if stopped.is_some() => self.set_restart_policy(id, &json!({"Name": "no"})).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn set_restart_policy(&self, id: &ContainerId, policy: &Value) -> Result<()> {
+        let update =
+            ContainerUpdateBody { restart_policy: Some(parsed(policy)?), ..ContainerUpdateBody::default() };
+        self.docker.update_container(id.as_str(), update).await.map_err(plain)
+    }
+
+    /// Its volumes stay.
+    pub async fn remove(&self, id: &ContainerId) -> Result<()> {
+        found(self.docker.remove_container(id.as_str(), None).await).map(drop)
+    }
+
+    pub async fn rename(&self, id: &ContainerId, name: &str) -> Result<()> {
+        self.docker
+            .rename_container(id.as_str(), RenameContainerOptionsBuilder::new().name(name).build())
+            .await
+            .map_err(plain)
+    }
+}

@@ -1,0 +1,11 @@
+//! The operator's side: keys, a view of the site through its brokers, and making and following releases.
+
+pub mod follow;
+pub mod home;
+pub mod images;
+pub mod preview;
+pub mod problems;
+pub mod release;
+mod session;
+
+pub use session::Session;

@@ -1,0 +1,9 @@
+//! Measures the gateway and its containers.
+
+mod cgroups;
+mod host;
+mod ports;
+
+pub use cgroups::Cgroups;
+pub use host::{Host, capacity};
+pub use ports::taken_ports;

@@ -1,0 +1,169 @@
+//! Hands the core's actions to the drivers, each only once the state that it follows from is on disk.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use covey_shared::gateway::{Action, Event, Input, Stored};
+use covey_shared::trust::Site;
+use covey_shared::wire::Message;
+use tokio::task::JoinHandle;
+
+use super::blobs::Fetches;
+use super::journal::Journal;
+use super::state::State;
+use super::{Drivers, blobs, engine_watch, steps};
+use crate::mqtt::{Arrival, pieces};
+
+const SAVE_AGAIN: Duration = Duration::from_secs(2);
+
+type Unsaved = (anyhow::Error, Box<Stored>);
+
+pub struct Dispatcher {
+    drivers: Arc<Drivers>,
+    state: State,
+    journal: Journal,
+    fetches: Fetches,
+    queue: VecDeque<Action>,
+    /// The state being written, which comes back if that fails.
+    saving: Option<JoinHandle<Result<(), Unsaved>>>,
+    /// False until the first write, and after one has failed. The gateway is silent then, and so counts as lost.
+    is_durable: bool,
+
+    /// It has nothing to lose by giving up.
+    is_new: bool,
+}
+
+impl Dispatcher {
+    pub fn new(drivers: Arc<Drivers>, state: State, site: &Site, is_new: bool) -> Self {
+        let (journal, fetches) = (Journal::new(site), Fetches::default());
+        Self {
+            drivers,
+            state,
+            journal,
+            fetches,
+            queue: VecDeque::new(),
+            saving: None,
+            is_durable: false,
+            is_new,
+        }
+    }
+
+    pub fn receive(&mut self, arrival: Arrival) -> Option<Input> {
+        let drivers = &self.drivers;
+        match arrival {
+            Arrival::Message { from, message } => return Some(Input::Message { from, message }),
+            Arrival::Broker { index, trouble, connected } => {
+                if trouble.is_none() {
+                    drivers.reconnected.notify_one();
+                }
+                return self.journal.broker(index, trouble).then_some(Input::Brokers(connected));
+            }
+            Arrival::WantPiece { from, blob, offset, broker } if drivers.members.borrow().contains(&from) => {
+                tokio::spawn(pieces::answer(
+                    drivers.link.clone(),
+                    drivers.store.clone(),
+                    from,
+                    blob,
+                    offset,
+                    broker,
+                ));
+            }
+            Arrival::WantPiece { .. } => {}
+            Arrival::Unreadable(why) => self.journal.once(format!("a message was skipped: {why}")),
+        }
+        None
+    }
+
+    pub fn take(&mut self, actions: Vec<Action>) -> Result<()> {
+        for action in actions {
+            match action {
+                // A slow SD card must not look like a power cut, nor keep traffic from a ready replica.
+                Action::Send(_, Message::Beat(_)) if self.is_durable => self.perform(action)?,
+                Action::Routes(_) | Action::Watch(_) => self.perform(action)?,
+                action => self.queue.push_back(action),
+            }
+        }
+        self.proceed()
+    }
+
+    /// Waits for the write under way, if there is one. It can be cancelled.
+    pub async fn saved(&mut self) -> Result<()> {
+        let Some(saving) = &mut self.saving else { return std::future::pending().await };
+        let outcome = saving.await?;
+        self.saving = None;
+        self.is_durable = outcome.is_ok();
+        if let Err((error, stored)) = outcome {
+            self.journal.once(format!(
+                "{error:#}; containers are looked after, and the site hears nothing until it can"
+            ));
+            self.save(stored, SAVE_AGAIN);
+            for action in std::mem::take(&mut self.queue)
+                .into_iter()
+                .filter(|action| !matches!(action, Action::Send(..)))
+            {
+                self.perform(action)?;
+            }
+        }
+        self.proceed()
+    }
+
+    fn proceed(&mut self) -> Result<()> {
+        while self.saving.is_none()
+            && let Some(action) = self.queue.pop_front()
+        {
+            self.perform(action)?;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, mut stored: Box<Stored>, after: Duration) {
+        // Each is the whole state, so only the latest needs writing.
+        for later in std::mem::take(&mut self.queue) {
+            match later {
+                Action::Persist(later) => stored = later,
+                other => self.queue.push_back(other),
+            }
+        }
+        let state = self.state.clone();
+        self.saving = Some(tokio::task::spawn_blocking(move || {
+            std::thread::sleep(after);
+            state.save(&stored).map_err(|error| (error, stored))
+        }));
+    }
+
+    fn perform(&mut self, action: Action) -> Result<()> {
+        let drivers = self.drivers.clone();
+        match action {
+            Action::Persist(stored) => {
+                self.is_new &= stored.projects.is_empty();
+                self.save(stored, Duration::ZERO);
+            }
+            Action::Send(audience, message) => drivers.link.send(audience, &message),
+            Action::Watch(gateways) => drivers.link.watch(gateways),
+            Action::Routes(routes) => {
+                let networks = routes.networks.keys().cloned().collect();
+                drivers.proxy.update(routes);
+                if *drivers.networks.borrow() != networks {
+                    drivers.networks.send_replace(networks);
+                }
+            }
+            Action::Locks(containers) => drop(drivers.locks.send_replace(containers)),
+            Action::Step(project, step) => drop(tokio::spawn(steps::take(drivers, project, step))),
+            Action::Probe { asker, facts } => drop(tokio::spawn(engine_watch::probe(drivers, asker, facts))),
+            Action::Fetch(blob, supplier) => self.fetches.start(drivers, blob, supplier),
+            Action::Cancel(blob) => self.fetches.cancel(blob),
+            Action::Load { image, present } => drop(tokio::spawn(blobs::load(drivers, image, present))),
+            Action::Unload(tag) => drop(tokio::spawn(blobs::unload(drivers, tag))),
+            Action::Retain(keep) => blobs::retain(&drivers, &keep),
+            Action::Tell(Event::NotAdmitted(why)) if self.is_new => {
+                bail!(
+                    "the site did not admit this gateway: {why}\n  help: join with a new token from `covey token`"
+                )
+            }
+            Action::Tell(event) => self.journal.event(event),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Feeds the core its measurements, and the state of the maintenance windows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey_shared::gateway::Input;
+use covey_shared::rollout::{Openings, Window};
+
+use super::{Drivers, Signal};
+use crate::resources::{Cgroups, Host};
+use crate::settings::{Settings, Text};
+
+const PERIOD: Duration = Duration::from_secs(2);
+/// An earlier date is that of a gateway that has no clock of its own and has not been told the time.
+const FIRST_YEAR: i16 = 2026;
+
+pub async fn run(drivers: Arc<Drivers>, host: Host) {
+    let mut sensors = (host, Cgroups::default());
+    loop {
+        let processes = drivers.processes.borrow().clone();
+        let sample = move || {
+            (Input::Usage { host: sensors.0.sample(), containers: sensors.1.sample(&processes) }, sensors)
+        };
+        let Ok((usage, used)) = tokio::task::spawn_blocking(sample).await else { return };
+        sensors = used;
+        drivers
+            .signals
+            .send(Signal::Inputs(vec![usage, Input::Windows(openings(&drivers.settings))]))
+            .await
+            .ok();
+        tokio::time::sleep(PERIOD).await;
+    }
+}
+
+pub fn openings(settings: &Settings) -> Openings {
+    let is_open = |window: &Option<Text<Window>>| {
+        window.as_ref().is_none_or(|window| {
+            let now = jiff::ZonedDateTime::now();
+            let minute = now.hour() as u32 * 60 + now.minute() as u32;
+            now.year() >= FIRST_YEAR && window.contains(now.weekday().to_monday_zero_offset() as u32, minute)
+        })
+    };
+    Openings { download: is_open(&settings.download_window), switch: is_open(&settings.switch_window) }
+}
