@@ -2,5 +2,6 @@
 
 pub mod images;
 pub mod rig;
+pub mod simulator;
 pub mod site;
 pub mod swarm;

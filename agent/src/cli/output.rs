@@ -51,6 +51,7 @@ pub fn start_log(level: Level) -> Result<()> {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_target(false)
+        .with_ansi(false)
         .log_internal_errors(false);
     Ok(tracing_subscriber::registry()
         .with(lines)

@@ -285,7 +285,7 @@ impl Session {
                 }
             }
             Message::Record(record) | Message::Hello { record, .. } if record.id() == from => {
-                drop(self.take_record(*record))
+                self.take_record(*record);
             }
             Message::Project(dossier) if is_known => {
                 let papers = self.papers.entry(dossier.project.clone()).or_default();

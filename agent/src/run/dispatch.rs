@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use covey_shared::gateway::{Action, Event, Input, Stored};
@@ -17,6 +17,9 @@ use super::{Drivers, blobs, engine_watch, steps};
 use crate::mqtt::{Arrival, pieces};
 
 const SAVE_AGAIN: Duration = Duration::from_secs(2);
+
+/// A refusal that comes later is from a gateway that came later, and is the one in the wrong.
+const ADMISSION: Duration = Duration::from_secs(5);
 
 type Unsaved = (anyhow::Error, Box<Stored>);
 
@@ -33,6 +36,7 @@ pub struct Dispatcher {
 
     /// It has nothing to lose by giving up.
     is_new: bool,
+    first_contact: Option<Instant>,
 }
 
 impl Dispatcher {
@@ -47,6 +51,7 @@ impl Dispatcher {
             saving: None,
             is_durable: false,
             is_new,
+            first_contact: None,
         }
     }
 
@@ -57,6 +62,7 @@ impl Dispatcher {
             Arrival::Broker { index, trouble, connected } => {
                 if trouble.is_none() {
                     drivers.reconnected.notify_one();
+                    self.first_contact.get_or_insert_with(Instant::now);
                 }
                 return self.journal.broker(index, trouble).then_some(Input::Brokers(connected));
             }
@@ -157,7 +163,9 @@ impl Dispatcher {
             Action::Load { image, present } => drop(tokio::spawn(blobs::load(drivers, image, present))),
             Action::Unload(tag) => drop(tokio::spawn(blobs::unload(drivers, tag))),
             Action::Retain(keep) => blobs::retain(&drivers, &keep),
-            Action::Tell(Event::NotAdmitted(why)) if self.is_new => {
+            Action::Tell(Event::NotAdmitted(why))
+                if self.is_new && self.first_contact.is_some_and(|since| since.elapsed() < ADMISSION) =>
+            {
                 bail!(
                     "the site did not admit this gateway: {why}\n  help: join with a new token from `covey token`"
                 )

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::time::{Duration, Instant};
+
 use covey_shared::gateway::Event;
 use covey_shared::rollout::Verdict;
 use covey_shared::routes::{Port, RouteKey};
@@ -9,10 +11,14 @@ use covey_shared::trust::Site;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+/// The built-in broker may be this agent's own, and still starting.
+const BROKER_START: Duration = Duration::from_secs(1);
+
 pub struct Journal {
     /// Each broker's name, and whether it is connected. `None` until that is known.
     brokers: Vec<(String, Option<bool>)>,
     said: BTreeSet<String>,
+    started: Instant,
 }
 
 impl Journal {
@@ -20,12 +26,16 @@ impl Journal {
         Self {
             brokers: site.charter.brokers.iter().map(|broker| (broker.to_string(), None)).collect(),
             said: BTreeSet::new(),
+            started: Instant::now(),
         }
     }
 
     /// True if it is a change.
     pub fn broker(&mut self, index: usize, trouble: Option<String>) -> bool {
         let Some((name, connected)) = self.brokers.get_mut(index) else { return false };
+        if connected.is_none() && trouble.is_some() && self.started.elapsed() < BROKER_START {
+            return false;
+        }
         let changed = connected.replace(trouble.is_none()) != Some(trouble.is_none());
         match trouble.filter(|_| changed) {
             Some(trouble) => warn!(

@@ -76,8 +76,7 @@ impl Gateway {
     pub fn new(setup: Setup, stored: Stored, model: Box<dyn PeerModel>) -> Self {
         let me = setup.identity.public();
         let mut roster = stored.roster.clone();
-        // Whether its token had a use left is for the others to say.
-        let _ = roster.admit(&setup.site, &setup.member);
+        roster.assume(&setup.member);
         let version = Version { incarnation: stored.incarnation.saturating_add(1), sequence: 0 };
         let record = Record::new(version, setup.member.clone(), setup.profile.clone());
         let projects = stored

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, Event, Gateway};
+use super::{Action, Gateway};
 use crate::clock::Clock;
 use crate::names::ContainerId;
 use crate::pods::Pod;
@@ -100,11 +100,6 @@ impl Gateway {
                     plan: Some(plan.clone()),
                 };
                 self.actions.push(Action::Send(Audience::All, Message::Project(Box::new(dossier))));
-            }
-            let verdict = (plan.target, plan.verdict.clone());
-            if project.told.replace(verdict.clone()).is_none_or(|told| told != verdict) {
-                let (release, verdict) = verdict;
-                self.actions.push(Action::Tell(Event::Verdict { project: name.clone(), release, verdict }));
             }
         }
         let voice = &self.voice;

@@ -37,6 +37,14 @@ impl Project {
         else {
             return self.prune();
         };
+        let verdict = (plan.target, plan.verdict.clone());
+        if self.told.replace(verdict.clone()).is_none_or(|told| told != verdict) {
+            actions.push(Action::Tell(Event::Verdict {
+                project: self.name.clone(),
+                release: verdict.0,
+                verdict: verdict.1,
+            }));
+        }
         let assignment = plan.assignment(context.me()).digest();
         if self.ledger.applied.as_ref().is_some_and(|applied| applied.assignment == assignment) {
             self.assigned = Some((assignment, None));

@@ -6,6 +6,7 @@ use super::{Container, Health, Listen, State};
 use crate::clock::{Backoff, Clock};
 use crate::units::Time;
 
+const FIRST_PROBE: Duration = Duration::from_secs(2);
 const PORT_AWAITED: Duration = Duration::from_secs(15);
 const PORT_DEADLINE: Duration = Duration::from_secs(90);
 /// A run this long ends a crash loop.
@@ -85,6 +86,15 @@ impl Watch {
 
     pub fn is_ready(&self) -> bool {
         self.ready_since.is_some()
+    }
+
+    /// It was found running, and may be ready although its port has not been tried yet.
+    pub fn is_unjudged(&self, container: &Container, clock: &Clock) -> bool {
+        let is_probed = container.state == State::Running && container.health.is_none();
+        is_probed
+            && !self.is_ready()
+            && self.running_since == Some(self.born)
+            && !clock.reached(self.born + FIRST_PROBE)
     }
 
     /// Staying up ends its trouble.

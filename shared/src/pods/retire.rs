@@ -25,6 +25,9 @@ impl<'a> Round<'a, '_> {
         }
         let (site, floor) = (self.replicas(), self.scene.paces.of(service).floor(replaced));
         let Some(watch) = self.keeper.watches.get_mut(id) else { return Progress::Working };
+        if watch.is_unjudged(container, clock) {
+            return Progress::Working;
+        }
         if !is_ready || self.journal.gate.ask(id, service, floor, &site) {
             self.journal.gate.pass(id);
             return Progress::Working;

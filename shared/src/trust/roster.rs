@@ -49,6 +49,11 @@ impl Roster {
         Ok(true)
     }
 
+    /// A gateway's own entry. Whether its token had a use left is for the others to say.
+    pub fn assume(&mut self, own: &Member) {
+        self.0.insert(own.enrolment.gateway, own.clone());
+    }
+
     /// Takes in the gateways that another member knows of.
     pub fn merge(&mut self, site: &Site, members: &[Member]) {
         for member in members {

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_int, c_short, c_ulong};
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,6 +15,7 @@ const POLLIN: c_short = 1;
 const TICK: Duration = Duration::from_millis(100);
 
 static STOPPING: AtomicBool = AtomicBool::new(false);
+static LOCK: std::sync::Mutex<Option<fs::File>> = std::sync::Mutex::new(None);
 
 #[repr(C)]
 struct PollFd {
@@ -39,6 +40,11 @@ fn stopping() -> bool {
 }
 
 fn main() -> io::Result<()> {
+    if let [_, ask, address] = &env::args().collect::<Vec<_>>()[..]
+        && ask == "ask"
+    {
+        return ask_over_udp(address);
+    }
     signal(SIGTERM, stop);
     let version = env::var("VERSION").or_else(|_| fs::read_to_string("/version"))?;
     let answer = format!("{version} {}", fs::read_to_string("/proc/sys/kernel/hostname")?);
@@ -47,6 +53,16 @@ fn main() -> io::Result<()> {
         thread::spawn(move || {
             thread::sleep(life);
             process::exit(code);
+        });
+    }
+    if let Some(port) = setting("UDP_PORT")? {
+        let (socket, answer) = (UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port))?, answer.clone());
+        thread::spawn(move || {
+            while socket
+                .recv_from(&mut [0])
+                .and_then(|(_, from)| socket.send_to(answer.as_bytes(), from))
+                .is_ok()
+            {}
         });
     }
     if let Some(share) = setting("BUSY")? {
@@ -61,6 +77,15 @@ fn main() -> io::Result<()> {
     println!("version {version} listens on {}", listener.local_addr()?);
     serve(listener, &answer);
     Ok(())
+}
+
+fn ask_over_udp(address: &str) -> io::Result<()> {
+    let (socket, mut answer) = (UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?, [0; 256]);
+    socket.set_read_timeout(Some(Duration::from_secs(2)))?;
+    socket.connect(address)?;
+    socket.send(b"?")?;
+    let length = socket.recv(&mut answer)?;
+    io::stdout().write_all(&answer[..length])
 }
 
 fn setting<T: FromStr>(name: &str) -> io::Result<Option<T>> {
@@ -97,7 +122,14 @@ fn respond(mut stream: &TcpStream, answer: &str) -> io::Result<()> {
     let mut lines = BufReader::new(stream).lines();
     let request = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
     while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
-    let delay = request.split(' ').nth(1).and_then(|path| path.strip_prefix("/sleep/")?.parse().ok());
+    let path = request.split(' ').nth(1).unwrap_or_default();
+    if let ("/lock" | "/unlock", Ok(mut held)) = (path, LOCK.lock()) {
+        *held = None;
+        if path == "/lock" {
+            held.insert(fs::File::open("/run/covey/lock")?).lock()?;
+        }
+    }
+    let delay = path.strip_prefix("/sleep/").and_then(|delay| delay.parse().ok());
     thread::sleep(Duration::from_millis(delay.unwrap_or(0)));
     let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", answer.len());
     stream.write_all((head + answer).as_bytes())

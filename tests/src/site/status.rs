@@ -23,6 +23,7 @@ pub struct ProjectStatus {
     pub name: String,
     pub generation: u64,
     pub state: String,
+    pub remarks: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
