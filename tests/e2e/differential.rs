@@ -54,7 +54,7 @@ fn settings(gateway: &Gateway) -> Result<BTreeMap<String, String>> {
         for container in gateway.containers()? {
             text = text.replace(&container.id, &container.name).replace(&container.id[..12], &container.name);
         }
-        Ok(serde_json::from_str(&text)?)
+        Ok(serde_json::from_str(&text.replace(&format!("{:?}", gateway.name()), "\"gateway\""))?)
     };
     let mut all = BTreeMap::new();
     for mut container in inspect("container", &["--all"])? {

@@ -65,6 +65,7 @@ pub struct Gateway {
     openings: Openings,
     routes: Routes,
     locks: BTreeSet<ContainerId>,
+    listened_to: BTreeSet<GatewayId>,
     strangers: BTreeSet<PublicKey>,
     informed: bool,
     /// When the last decisions run out.
@@ -101,10 +102,11 @@ impl Gateway {
             openings: Openings { download: true, switch: true },
             routes: Routes::default(),
             locks: BTreeSet::new(),
+            listened_to: BTreeSet::new(),
             strangers: BTreeSet::new(),
             informed: false,
             review: Some(Time::default()),
-            actions: vec![Action::Watch([me].into())],
+            actions: Vec::new(),
             stored,
             setup,
         }
@@ -187,8 +189,11 @@ impl Gateway {
 
     fn decide(&mut self, now: Time) {
         let clock = Clock::at(now);
-        if self.members.rewatch(now) {
-            self.actions.push(Action::Watch(self.members.watched()));
+        self.members.rewatch(now);
+        let listened_to = self.members.listened_to(self.roster.ids());
+        if listened_to != self.listened_to {
+            self.actions.push(Action::Watch(listened_to.clone()));
+            self.listened_to = listened_to;
         }
         self.record.engine_up =
             self.engine.as_ref().map_or_else(|since| !clock.reached(*since + ENGINE_PATIENCE), |_| true);

@@ -21,7 +21,7 @@ const LOADS: u32 = 4;
 
 pub(super) struct Order<'a> {
     pub pod: &'a Pod,
-    /// The others that will want the same blobs.
+    /// Gateways that have not heard of the plan, and may want the same blobs once they do.
     pub expected: Vec<GatewayId>,
     pub may_download: bool,
 }

@@ -11,7 +11,7 @@ use crate::release::{Papers, Release};
 use crate::rollout::Plan;
 use crate::spec::{Copies, Platform};
 use crate::trust::{GatewayId, Signed};
-use crate::wire::Phase;
+use crate::wire::{Phase, Record};
 
 impl Crew {
     fn assign(&mut self, duties: Vec<Duty>, papers: &Papers, platform: &Platform) {
@@ -191,18 +191,12 @@ impl Project {
     }
 
     fn order<'a>(&self, pod: &'a Pod, plan: &Plan, context: &Context) -> Order<'a> {
-        let seats = plan.placement.seats_of(&pod.duty.group).map(|seat| seat.gateway);
-        let is_alike = |gateway: &GatewayId| {
-            context
-                .members
-                .record(gateway)
-                .is_some_and(|other| other.member.platform == context.own.member.platform)
+        let has_heard = |record: &Record| {
+            record.projects.get(&self.name).is_some_and(|status| status.plan >= Some(plan.id()))
         };
-        Order {
-            pod,
-            expected: seats.filter(is_alike).collect(),
-            may_download: context.openings.download || self.is_urgent(),
-        }
+        let unheard = context.others.iter().filter(|record| record.engine_up && !has_heard(record));
+        let may_download = context.openings.download || self.is_urgent();
+        Order { pod, expected: unheard.map(|record| record.id()).collect(), may_download }
     }
 
     /// Keeps what the applied pods need in place, and fetches ahead for a failover or for a home that is away.

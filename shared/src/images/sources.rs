@@ -66,7 +66,7 @@ pub fn outside(origin: &Origin) -> Source {
 pub struct Seeker<'a> {
     pub me: GatewayId,
     pub others: &'a [&'a Record],
-    /// Gateways that will want the blob once they hear of the plan.
+    /// Gateways that may want the blob once they hear of the plan.
     pub expected: &'a [GatewayId],
     pub failures: &'a Failures,
 }

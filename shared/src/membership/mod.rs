@@ -94,9 +94,10 @@ impl Members {
         &self.lost
     }
 
-    /// Our own beat is among them, to prove that the broker still works.
-    pub fn watched(&self) -> BTreeSet<GatewayId> {
-        self.watched.keys().copied().chain([self.me]).collect()
+    /// Whose beats to listen to. Our own proves that the broker works. Those of the absent cost nothing until they
+    /// come, and then end a partition that neither side would otherwise hear the end of.
+    pub fn listened_to(&self, roster: impl Iterator<Item = GatewayId>) -> BTreeSet<GatewayId> {
+        roster.filter(|id| !self.is_live(id)).chain(self.watched.keys().copied()).chain([self.me]).collect()
     }
 
     /// Whether we have heard enough of the site to decide for it.
@@ -155,9 +156,10 @@ impl Members {
 
     /// True if what we know of the site must be asked for again.
     pub fn hear_beat(&mut self, from: GatewayId, beat: &Beat, our_view: u64, now: Time) -> bool {
-        let Some(known) = self.known.get_mut(&from).filter(|known| beat.version > known.version) else {
+        let Some(known) = self.known.get_mut(&from) else { return self.may_say_hello(now) };
+        if beat.version <= known.version {
             return false;
-        };
+        }
         (known.version, known.heard) = (beat.version, now);
         known.disagreement = match known.disagreement {
             _ if beat.view == our_view => None,
@@ -171,7 +173,11 @@ impl Members {
         if self.known.values().all(|known| known.disagreement.is_none()) {
             self.hello_pause = GRACE;
         }
-        let due = lasting && now - self.last_hello >= self.hello_pause;
+        lasting && self.may_say_hello(now)
+    }
+
+    fn may_say_hello(&mut self, now: Time) -> bool {
+        let due = now - self.last_hello >= self.hello_pause;
         if due {
             self.hello_pause = (self.hello_pause * 2).min(LONGEST_BETWEEN_HELLOS);
         }
@@ -231,18 +237,16 @@ impl Members {
         silent.into_iter().collect()
     }
 
-    /// True if the watched neighbours have changed.
-    pub fn rewatch(&mut self, now: Time) -> bool {
+    pub fn rewatch(&mut self, now: Time) {
         let next = neighbours(self.me, self.live().map(Record::id));
         if next.iter().eq(self.watched.keys()) {
-            return false;
+            return;
         }
         for known in self.known.values_mut() {
             known.disagreement = None;
         }
         self.watched =
             next.into_iter().map(|id| (id, self.watched.get(&id).copied().unwrap_or(now))).collect();
-        true
     }
 
     /// Equal on gateways that hold the same records.

@@ -12,7 +12,7 @@ const STAY_UP: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {
-    /// Replicas seated on live gateways.
+    /// Replicas that have a seat, without those whose home is away.
     pub desired: u32,
     /// How many may change at once.
     pub parallelism: u32,
@@ -57,8 +57,13 @@ impl Paces {
     pub fn new(plan: &Plan, spec: &Spec, other: Option<&Spec>, is_live: impl Fn(&GatewayId) -> bool) -> Self {
         let mut paces = BTreeMap::new();
         for group in spec.groups() {
-            let seats: Vec<_> =
-                plan.placement.seats_of(group.name).filter(|seat| is_live(&seat.gateway)).collect();
+            // Any other seat on a lost gateway is about to be filled elsewhere, and still counts.
+            let is_homed = matches!(group.copies, Copies::Homed(_));
+            let seats: Vec<_> = plan
+                .placement
+                .seats_of(group.name)
+                .filter(|seat| !is_homed || is_live(&seat.gateway))
+                .collect();
             for &(name, service) in &group.services {
                 let pods = seats.iter().flat_map(|seat| group.pods(seat.slot));
                 let desired = pods.filter(|(of, ..)| *of == name).count() as u32;
@@ -66,7 +71,7 @@ impl Paces {
                 let config =
                     if plan.is_going_back() { &leaving.unwrap_or(service).rollback } else { &service.update };
                 let order = config.order.or(service.update.order);
-                let tied = !group.ties().is_empty() || matches!(group.copies, Copies::Homed(_));
+                let tied = is_homed || !group.ties().is_empty();
                 let pace = Pace {
                     desired,
                     parallelism: match config.parallelism.or(service.update.parallelism) {

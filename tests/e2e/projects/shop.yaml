@@ -23,7 +23,7 @@ services:
   web:
     <<: *base
     ports: ["8080:80", "127.0.0.1:8081:80", "5353:53/udp"]
-    expose: [9000]
+    expose: [9000/tcp]
     networks: [front, back]
     labels: {tier: "façade"}
     depends_on: {migrate: {condition: service_completed_successfully}}

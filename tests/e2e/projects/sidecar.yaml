@@ -12,7 +12,7 @@ services:
     environment: {PORT: 81}
     network_mode: service:tunnel
     ipc: service:tunnel
-    volumes_from: ["tunnel:ro"]
+    volumes_from: [tunnel]
     deploy: {resources: {limits: {cpus: "0.25", memory: 32M}, reservations: {memory: 16M}}}
   loner:
     image: ${IMAGE}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use covey_shared::pods::Container;
 use covey_shared::release::Release;
 use covey_shared::rollout::Verdict;
 use covey_shared::spec::Scale;
@@ -99,8 +100,8 @@ impl World {
 
         let tags: BTreeSet<_> = release.spec.images().map(|image| image.tag()).collect();
         let mut containers = alive().flat_map(|node| self.nodes[node].engine.containers.values());
-        let stray =
-            containers.find(|container| !container.listening || !tags.contains(&container.badge.image));
+        let is_kept = |container: &Container| plan.is_going_back() && container.badge.tied;
+        let stray = containers.find(|it| !it.listening || !(tags.contains(&it.badge.image) || is_kept(it)));
         ensure!(stray.is_none(), "a container is left over or down: {stray:?}: {:#?}", phases());
         for group in release.spec.groups() {
             let home = papers.homes(release).home(&group, 0);
