@@ -119,6 +119,10 @@ pub async fn load(drivers: Arc<Drivers>, image: Arc<Image>, present: usize) {
     let (store, packed, writer) = (drivers.store.clone(), image.clone(), SyncIoBridge::new(writer));
     let writing = spawn_blocking(move || covey_oci::write_archive(&store, &packed, present, writer));
     let loaded = async { drivers.engine()?.load(reader).await }.await;
+    if loaded.is_err() {
+        // An engine with the containerd store keeps the tag of an image that it could not unpack.
+        unload(drivers.clone(), image.tag()).await;
+    }
     let damaged = writing.await.ok().and_then(Result::err).and_then(|error| Some((error.bad_blob()?, error)));
     let result = match damaged {
         Some((blob, error)) => {

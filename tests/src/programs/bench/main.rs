@@ -1,13 +1,30 @@
 //! `scripts/bench NAME`: covey beside its peers, on the same rig in the same run.
 
+mod failover;
 mod proxy;
+mod start;
 mod uplink;
+
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 type Benchmark = fn() -> Result<()>;
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[("proxy", proxy::run), ("uplink", uplink::run)];
+const BENCHMARKS: &[(&str, Benchmark)] =
+    &[("failover", failover::run), ("proxy", proxy::run), ("start", start::run), ("uplink", uplink::run)];
+
+/// The median, and the range.
+fn summary(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let seconds = |at: usize| times.get(at).map_or(f64::NAN, Duration::as_secs_f64);
+    format!(
+        "{:.2} ({:.2} to {:.2})",
+        seconds(times.len() / 2),
+        seconds(0),
+        seconds(times.len().saturating_sub(1))
+    )
+}
 
 fn main() -> Result<()> {
     let wanted = std::env::args().nth(1).unwrap_or_default();
