@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -43,6 +43,26 @@ pub fn replace(path: &Path, bytes: &[u8], adjust: impl FnOnce(&File) -> io::Resu
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// A file that a user asked for. It appears only once it is whole, and with the usual permissions.
+pub fn write_whole(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    let cannot = || format!("cannot write {}", path.display());
+    ensure!(
+        fs::metadata(path).map_or(true, |existing| existing.is_file()),
+        "{}: it is not a regular file",
+        cannot()
+    );
+    let folder = std::path::absolute(path)
+        .ok()
+        .and_then(|path| Some(path.parent()?.to_owned()))
+        .with_context(cannot)?;
+    let file = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(folder)
+        .with_context(cannot)?;
+    write(file.as_file())?;
+    file.as_file().sync_all().and_then(|()| Ok(file.persist(path)?)).map(drop).with_context(cannot)
+}
+
 /// `None` if there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = match fs::read(path) {
@@ -74,7 +94,6 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
 
     use super::*;
 

@@ -1,6 +1,7 @@
 //! The `covey` binary: the command line, and the drivers around the core in `covey-shared`.
 
 mod cli;
+mod deltas;
 mod disk;
 mod engine;
 mod files;

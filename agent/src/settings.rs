@@ -42,7 +42,7 @@ pub struct Settings {
     pub cpus: Option<Text<Cpus>>,
     /// Memory that pods may reserve, such as 768MiB [default: all]
     #[arg(long, env = "COVEY_MEMORY", value_name = "SIZE")]
-    pub memory: Option<Text<Memory>>,
+    pub memory: Option<Text<Size<{ 16 << 20 }>>>,
     /// For placement constraints, such as zone=north,role=meter
     #[arg(long, env = "COVEY_LABELS", value_name = "NAME=VALUE,...")]
     labels: Option<Labels>,
@@ -64,6 +64,15 @@ pub struct Settings {
     /// When an update may interrupt its services [default: always]
     #[arg(long, env = "COVEY_SWITCH_WINDOW", value_name = "PERIODS")]
     pub switch_window: Option<Text<Window>>,
+    /// The most that the site downloads per second, such as 250kB; use the same on every gateway [default: no cap]
+    #[arg(long, env = "COVEY_UPLINK_RATE", value_name = "SIZE")]
+    pub uplink_rate: Option<Text<Size<1000>>>,
+    /// The most that the site downloads per month, such as 500MB; use the same on every gateway [default: no cap]
+    #[arg(long, env = "COVEY_MONTHLY_BUDGET", value_name = "SIZE")]
+    pub monthly_budget: Option<Text<Size<1000>>>,
+    /// What the layer store may hold between rollouts [default: a tenth of its disk]
+    #[arg(long, env = "COVEY_STORE_LIMIT", value_name = "SIZE")]
+    pub store_limit: Option<Text<Size<0>>>,
 }
 
 impl Settings {
@@ -94,6 +103,9 @@ impl Settings {
             insecure_registries: self.insecure_registries.or(file.insecure_registries),
             download_window: self.download_window.or(file.download_window),
             switch_window: self.switch_window.or(file.switch_window),
+            uplink_rate: self.uplink_rate.or(file.uplink_rate),
+            monthly_budget: self.monthly_budget.or(file.monthly_budget),
+            store_limit: self.store_limit.or(file.store_limit),
         })
     }
 
@@ -147,7 +159,15 @@ impl Settings {
     /// For the operator's commands, which take no flag for these.
     pub fn from_environment() -> Self {
         let insecure_registries = env::var("COVEY_INSECURE_REGISTRIES").ok().map(|list| vec![list]);
-        Self { docker_host: env::var("DOCKER_HOST").ok(), insecure_registries, ..Self::default() }
+        let (config, state_dir) =
+            (env::var_os("COVEY_CONFIG").map(Into::into), env::var_os("COVEY_STATE_DIR").map(Into::into));
+        Self {
+            config,
+            state_dir,
+            docker_host: env::var("DOCKER_HOST").ok(),
+            insecure_registries,
+            ..Self::default()
+        }
     }
 }
 
@@ -198,18 +218,21 @@ impl FromStr for Cpus {
 }
 
 #[derive(Clone, Debug)]
-pub struct Memory(pub Bytes);
+pub struct Size<const LEAST: u64>(pub Bytes);
 
-impl FromStr for Memory {
+impl<const LEAST: u64> FromStr for Size<LEAST> {
     type Err = anyhow::Error;
     fn from_str(text: &str) -> Result<Self> {
+        // A bare number could be meant in any unit, and a small b may be meant as bits.
         let size = text
             .parse::<bytesize::ByteSize>()
             .ok()
-            .map(|size| Bytes(size.0))
-            .filter(|size| *size >= Bytes::mib(16));
-        size.map(Self)
-            .with_context(|| format!("{text:?} is not a size of at least 16MiB, such as 768MiB or 2GiB"))
+            .filter(|_| text.ends_with(|last: char| last.is_alphabetic() && last != 'b'));
+        let size = Bytes(
+            size.with_context(|| format!("{text:?} is not a size in bytes, such as 500kB, 768MiB or 2GB"))?.0,
+        );
+        ensure!(size.0 >= LEAST, "{text:?} is less than {}", Bytes(LEAST));
+        Ok(Self(size))
     }
 }
 

@@ -1,6 +1,7 @@
 //! End-to-end tests on real engines, a module for each topic. They need root; see docs/testing.md.
 
 mod brokers;
+mod deltas;
 mod differential;
 mod failover;
 mod files;
@@ -11,6 +12,7 @@ mod rig;
 mod rollouts;
 mod spine;
 mod supply;
+mod transfers;
 
 use std::time::Duration;
 

@@ -103,6 +103,7 @@ fn a_release_signed_by_another_key_is_refused() -> Result<()> {
         homes: Default::default(),
         directions: 0,
         vault: Vec::new(),
+        deltas: Vec::new(),
         is_rollback: false,
     };
     for (seed, (sender, line)) in

@@ -145,6 +145,22 @@ fn a_calm_site_downloads_each_blob_once_and_fails_over_with_no_download() -> Res
     })
 }
 
+#[test]
+fn a_replica_fails_over_while_a_rollout_waits_for_its_window() -> Result<()> {
+    for_each_seed(6, |seed| {
+        let blueprint = Blueprint { replicas: 1 + seed as u32 % 3, ..Blueprint::default() };
+        let mut world = settled(seed, 4, blueprint)?;
+        world.set_windows(false)?;
+        world.deploy(Blueprint { version: 2, ..blueprint })?;
+        world.run(seconds(60))?;
+        world.kill(world.hosts("web")[0]);
+        world.run(seconds(10))?;
+        ensure!(world.ready("web") == blueprint.replicas as usize, "no failover");
+        world.set_windows(true)?;
+        world.converge()
+    })
+}
+
 /// Some seed fails, and in the way that the guard is there to prevent.
 fn notices(
     sabotage: Sabotage,

@@ -47,7 +47,7 @@ fn damaged(digest: Digest, why: impl ToString) -> Error {
 
 /// The layer's tar, and the file that it is packed in.
 fn verify(store: &Store, layer: &Layer) -> Result<(Blob, PathBuf)> {
-    let digest = layer.blob.digest;
+    let digest = store.name_of(layer);
     let path = stored(store, digest)?;
     let tar = unpack(&path).and_then(|(_, tar)| measure(tar)).map_err(|error| damaged(digest, error))?;
     if tar.digest != layer.diff_id {

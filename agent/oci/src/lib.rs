@@ -21,5 +21,5 @@ pub use error::{Error, Result};
 pub use local::{LocalImage, build, build_arguments, export, inspect, read_archive};
 pub use platform::{parse_platform, runs_on};
 pub use reference::registry_host;
-pub use registry::Registries;
+pub use registry::{KeptDelta, Registries};
 pub use store::{Receiver, Store};

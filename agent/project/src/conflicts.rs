@@ -10,11 +10,15 @@ use crate::model::Key;
 use crate::service::Outline;
 
 pub fn check(key: &Key, services: &BTreeMap<ServiceName, Outline>) -> Result<(), Error> {
+    let has_spread = services.values().any(|outline| outline.service.spread);
     let mut containers = BTreeMap::new();
     // The ports of the services that share one gateway. Placement keeps the spread ones apart.
     let mut together = Held::new();
     for (name, Outline { service, .. }) in services {
         let key = key.at(name.as_str());
+        if has_spread && key.at("dns").is_set() && !service.container.networks.is_empty() {
+            key.at("dns").note("with spread services in the project, `dns` is asked only if the gateway's own resolvers fail");
+        }
         if service.scale == Scale::Replicas(0) {
             continue;
         }

@@ -8,7 +8,7 @@ use covey_compose::{Options, Project};
 
 use super::{note, print};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Source {
     /// A Compose file; repeat to merge several [default: as Docker Compose finds them]
     #[arg(long, short, value_name = "FILE")]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use covey_compose::Project;
@@ -9,14 +10,16 @@ use covey_project::Draft;
 use covey_shared::placement::{Fact, facts_of};
 use covey_shared::release::Release;
 use covey_shared::spec::Copies;
+use covey_shared::units::Bytes;
 
 use super::compose::Source;
 use super::{note, print, report};
+use crate::operator::deltas::Policy;
 use crate::operator::follow::Patience;
-use crate::operator::images::Resolver;
+use crate::operator::images::{Resolver, registries};
 use crate::operator::{Session, preview, problems};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Deploy {
     #[command(flatten)]
     pub source: Source,
@@ -29,7 +32,16 @@ pub struct Deploy {
     /// Print what would start, stop and be downloaded, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Wait for no maintenance window and no application's lock
+    /// Where deltas come from
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    pub deltas: Policy,
+    /// Write the release to a file for `covey import`, and leave the site alone
+    #[arg(long, short, value_name = "BUNDLE", conflicts_with_all = ["dry_run", "detach"])]
+    pub output: Option<PathBuf>,
+    /// What `covey report` wrote on a gateway [default: the site as it was last heard of]
+    #[arg(long, value_name = "FILE", requires = "output")]
+    pub report: Option<PathBuf>,
+    /// Wait for no maintenance window, application's lock or monthly budget
     #[arg(long)]
     pub now: bool,
     #[command(flatten)]
@@ -53,21 +65,32 @@ impl Deploy {
         is_local: bool,
     ) -> Result<()> {
         let name = draft.name.clone();
-        session.survey(&BTreeSet::new()).await?;
+        match self.output {
+            Some(_) => session.imagine(self.report.as_deref())?,
+            None => session.survey(&BTreeSet::new()).await?,
+        }
+        let registries = registries();
         let told = self.on.as_deref().map(|gateway| session.gateway_named(gateway)).transpose()?;
         let platforms = session.roster.members().map(|member| member.platform.clone()).collect();
         let resolver = Resolver {
             project: &file,
             store: &session.store,
+            registries: &registries,
             platforms: &platforms,
             prefers_local: is_local,
         };
         let images = resolver.resolve(&draft.images).await?;
         let packed = draft.finish(images, &session.home.identity.seed().derive("secret fingerprints").0)?;
 
-        // A build may have taken long, so the site is looked at only now.
-        session.survey(&facts_of(&packed.spec)).await?;
-        session.read_papers(&[name.clone()].into()).await?;
+        if self.output.is_none() {
+            // A build may have taken long, so the site is looked at only now.
+            session.survey(&facts_of(&packed.spec)).await?;
+            session.read_papers(&[name.clone()].into()).await?;
+        } else if session.assume_facts(&name, &packed.spec) {
+            note(
+                "new devices, external networks and external volumes are taken to be on every gateway; --on chooses a home",
+            );
+        }
         let was_each = session.papers_of(&name).target().is_some_and(|latest| latest.spec.each);
         ensure!(
             !was_each || self.each,
@@ -78,7 +101,8 @@ impl Deploy {
             planned.map_err(|problem| problems::explain(problem, &name, &session.roster, Some(&file)))?;
         self.remark_on_homes(&session, &release);
         release.vault = session.seal(&release, &packed.secrets)?;
-        let release = session.sign(&release)?;
+        session.add_deltas(&mut release, &placement, self.deltas, &registries).await;
+        let release = session.sign(&release, self.now)?;
         if self.dry_run {
             return print(preview::describe(&session, &release, &placement));
         }
@@ -86,12 +110,22 @@ impl Deploy {
         for (_, path) in packed.blobs.iter().filter(|(blob, _)| session.store.path(&blob.digest).is_none()) {
             session.store.insert(File::open(path)?)?;
         }
+        if let Some(path) = &self.output {
+            session.write_bundle(path, &release, &registries).await?;
+            session.clear_out_blobs();
+            let size = Bytes(std::fs::metadata(path)?.len());
+            return print(format_args!(
+                "{name}: wrote {} to {} ({size}); run `covey import` on it on any gateway",
+                release.id(),
+                path.display()
+            ));
+        }
         report(format_args!(
             "Deploying {} of {name} to site {}",
             release.id(),
             session.home.site.charter.name
         ));
-        let outcome = session.roll_out(&release, &self.patience, self.now).await;
+        let outcome = session.roll_out(&release, &self.patience).await;
         session.clear_out_blobs();
         outcome
     }

@@ -87,7 +87,7 @@ async fn machine(settings: &Settings, findings: &mut Findings) -> Result<()> {
         Err(fault) => findings.add("gateway", Err(fault))?,
     }
     let disk = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
-    match Host::new(disk)?.sample().disk_free {
+    match Host::new(disk)?.disk().map(|(free, _)| free) {
         Some(free) if free >= LITTLE_DISK => findings.add("disk", Ok(format!("{free} free")))?,
         Some(free) => warn(
             "disk",
@@ -109,7 +109,8 @@ async fn machine(settings: &Settings, findings: &mut Findings) -> Result<()> {
 }
 
 async fn brokers(site: &Site, identity: &Identity, findings: &mut Findings) -> Result<()> {
-    let (_link, mut arrivals) = Link::open(site, identity, BROKER_PATIENCE)?;
+    let (link, mut arrivals) = Link::open(site, identity)?;
+    link.connect(site, BROKER_PATIENCE)?;
     let mut outcomes = vec![None; site.charter.brokers.len()];
     let deadline = Instant::now() + BROKER_PATIENCE;
     while outcomes.contains(&None)

@@ -17,7 +17,7 @@ use crate::operator::{Session, problems};
 #[derive(clap::Args)]
 pub struct Change {
     project: ProjectName,
-    /// Wait for no maintenance window and no application's lock
+    /// Wait for no maintenance window, application's lock or monthly budget
     #[arg(long)]
     now: bool,
     #[command(flatten)]
@@ -34,7 +34,8 @@ impl Change {
         }
         let release = self.release(&session, Spec::default())?;
         report(format_args!("Removing {} from site {}", self.project, session.home.site.charter.name));
-        session.roll_out(&session.sign(&release)?, &self.patience, self.now).await
+        let release = session.sign(&release, self.now)?;
+        session.roll_out(&release, &self.patience).await
     }
 
     pub async fn roll_back(self, mut session: Session) -> Result<()> {
@@ -47,9 +48,9 @@ impl Change {
             is_rollback: true,
             ..self.release(&session, good.spec.clone())?
         };
-        let release = session.sign(&release)?;
+        let release = session.sign(&release, self.now)?;
         report(format_args!("Taking {} back to {}, as {}", self.project, good.id(), release.id()));
-        session.roll_out(&release, &self.patience, self.now).await
+        session.roll_out(&release, &self.patience).await
     }
 
     fn release(&self, session: &Session, spec: Spec) -> Result<Release> {
@@ -114,6 +115,9 @@ pub async fn resume(
         "{} of {project} is not paused\n  help: --now overrides the windows and locks that it may wait for",
         release.id()
     );
-    session.direct(project, |directions| directions.paused = None)?;
-    session.roll_out(&release, patience, now).await
+    session.direct(project, |directions| {
+        directions.paused = None;
+        directions.urgent = if now { Some(release.id()) } else { directions.urgent };
+    })?;
+    session.roll_out(&release, patience).await
 }

@@ -1,11 +1,13 @@
 //! The command line.
 
 mod compose;
+mod delta;
 mod deploy;
 mod doctor;
 mod init;
 mod manage;
 mod moving;
+mod offline;
 mod output;
 mod status;
 mod up;
@@ -70,7 +72,7 @@ enum Command {
     /// Go on with a rollout
     Resume {
         project: ProjectName,
-        /// Wait for no maintenance window and no application's lock
+        /// Wait for no maintenance window, application's lock or monthly budget
         #[arg(long)]
         now: bool,
         #[command(flatten)]
@@ -78,6 +80,13 @@ enum Command {
     },
     /// Move a service to another gateway, with its data
     Move(moving::Move),
+    /// Make, apply and publish deltas
+    #[command(subcommand)]
+    Delta(delta::Delta),
+    /// On a gateway of an offline site: write what an operator needs to know of the site to a file
+    Report(offline::OnGateway),
+    /// On a gateway of an offline site: roll out a bundle from `covey deploy --output`
+    Import(offline::OnGateway),
     /// Check this machine, and say how to mend what is wrong
     Doctor {
         /// Only run each model on its check vectors
@@ -105,7 +114,19 @@ impl Cli {
                 deploy.run(read, session()?, false).await
             }
             Command::Config(config) => config.run(),
-            Command::Status { json } => status::run(session()?, json).await,
+            Command::Status { json } => {
+                // A gateway can ask under its own key.
+                let gateway = || {
+                    Home::of_gateway(&Settings::from_environment().with_file().ok()?.state_dir().ok()?)
+                        .ok()?
+                };
+                let is_operator = self.site.is_some() || !Home::names()?.is_empty();
+                status::run(
+                    Session::open((!is_operator).then(gateway).flatten().map_or_else(home, Ok)?)?,
+                    json,
+                )
+                .await
+            }
             Command::Remove(change) => change.remove(session()?).await,
             Command::Rollback(change) => change.roll_back(session()?).await,
             Command::Pause { project } => manage::pause(session()?, &project).await,
@@ -113,6 +134,9 @@ impl Cli {
                 manage::resume(session()?, &project, now, &patience).await
             }
             Command::Move(moving) => moving.run(session()?).await,
+            Command::Delta(delta) => delta.run().await,
+            Command::Report(command) => command.report().await,
+            Command::Import(command) => command.import().await,
             Command::Doctor { models, settings } => doctor::run(models, settings).await,
         }
     }

@@ -37,6 +37,8 @@ struct Gateway {
     capacity: Option<Resources>,
     reserved: Option<Resources>,
     usage: HostUsage,
+    /// Over the uplink, this month.
+    downloaded: Option<Bytes>,
 }
 
 #[derive(Serialize)]
@@ -72,8 +74,7 @@ struct Pod {
 
 pub async fn run(mut session: Session, json: bool) -> Result<()> {
     session.survey(&BTreeSet::new()).await?;
-    let names = session.records.values().flat_map(|record| record.projects.keys()).cloned().collect();
-    session.read_papers(&names).await?;
+    let names = session.read_all_papers().await?;
     session.put_away();
 
     let mut gateways: Vec<_> = session.roster.members().map(|member| gateway(&session, member)).collect();
@@ -110,6 +111,7 @@ fn gateway(session: &Session, member: &Member) -> Gateway {
         address: record.and_then(|record| record.profile.address).map(|address| address.ip().to_string()),
         platform: member.platform.to_string(),
         labels: record.map(|record| record.profile.labels.clone()).unwrap_or_default(),
+        downloaded: record.map(|record| record.downloaded.map_or(Bytes(0), |(_, bytes)| bytes)),
         brokers: report.map(|report| report.brokers),
         capacity: record.map(|record| record.profile.capacity),
         reserved: record.map(|record| record.projects.values().map(|status| status.claims.reserved).sum()),

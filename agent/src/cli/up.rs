@@ -9,7 +9,7 @@ use super::deploy::Deploy;
 use super::{output, report};
 use crate::engine::Engine;
 use crate::operator::Session;
-use crate::operator::follow::Patience;
+
 use crate::operator::home::Home;
 use crate::run::state::{self, State};
 use crate::settings::{BROKER_PORT, Settings};
@@ -24,9 +24,7 @@ pub struct Up {
 
 impl Up {
     pub async fn run(self, chosen: Option<SiteName>) -> Result<()> {
-        let patience = Patience::default();
-        let deploy =
-            Deploy { source: self.source, each: false, on: None, dry_run: false, now: false, patience };
+        let deploy = Deploy { source: self.source, ..Deploy::default() };
         let read = deploy.read()?;
         let settings = self.settings.with_file()?;
         Engine::connect(settings.docker_host()).await?;

@@ -58,31 +58,31 @@ struct State {
     rng: ChaCha20Rng,
     clients: BTreeMap<usize, AsyncClient>,
     filters: BTreeSet<String>,
+    unconnected: Option<(String, mpsc::Sender<Arrival>)>,
     seen: VecDeque<Digest>,
     pulls: BTreeMap<(PublicKey, Digest), mpsc::Sender<Piece>>,
 }
 
 impl Link {
-    /// Keeps connecting for as long as the receiver lives.
-    pub fn open(
-        site: &Site,
-        identity: &Identity,
-        heartbeat: Duration,
-    ) -> Result<(Self, mpsc::Receiver<Arrival>)> {
+    pub fn open(site: &Site, identity: &Identity) -> Result<(Self, mpsc::Receiver<Arrival>)> {
         let mut rng = random::rng()?;
         // MQTT promises only 23 characters. One key may be in use by several commands at once.
         let client_id = format!("covey{:.8}{:08x}", identity.public().to_string(), rng.next_u32());
         let envelope = Envelope::new(site, identity.clone());
         let filters = envelope.filters(std::iter::empty()).into_iter().collect();
-        let state =
-            State { rng, clients: BTreeMap::new(), filters, seen: VecDeque::new(), pulls: BTreeMap::new() };
-        let link = Self(Arc::new(Shared { envelope, state: Mutex::new(state) }));
-        let (arrivals, receiver) = mpsc::channel(256);
+        let ((arrivals, receiver), (clients, seen, pulls)) = (mpsc::channel(256), Default::default());
+        let state = State { rng, clients, filters, seen, pulls, unconnected: Some((client_id, arrivals)) };
+        Ok((Self(Arc::new(Shared { envelope, state: Mutex::new(state) })), receiver))
+    }
+
+    /// Keeps connecting for as long as the receiver lives. A second call does nothing.
+    pub fn connect(&self, site: &Site, heartbeat: Duration) -> Result<()> {
+        let Some((client_id, arrivals)) = self.0.state.lock().unconnected.take() else { return Ok(()) };
         for (index, broker) in site.charter.brokers.iter().enumerate() {
             let options = connection::options(site, broker, &client_id, heartbeat)?;
-            tokio::spawn(connection::keep(link.clone(), index, options, arrivals.clone()));
+            tokio::spawn(connection::keep(self.clone(), index, options, arrivals.clone()));
         }
-        Ok((link, receiver))
+        Ok(())
     }
 
     /// A message that cannot leave now is dropped. Every message is repeated or repaired.

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use covey_shared::digest::Digest;
 use covey_shared::images::Source;
 use covey_shared::names::ProjectName;
 use covey_shared::release::{Directions, Release};
 use covey_shared::rollout::{Failure, Plan, Standing, Verdict};
-use covey_shared::spec::Service;
+use covey_shared::spec::Origin;
 use covey_shared::trust::{GatewayId, Signed};
 use covey_shared::wire::{Dossier, Message, Phase, ProjectStatus};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -113,17 +114,10 @@ impl Session {
         self.gateways().into_iter().map(|record| Standing::of(record, project, plan, &groups)).collect()
     }
 
-    /// Delivers a release and waits for its verdict. With `now` it waits for no window and no lock.
-    pub async fn roll_out(
-        &mut self,
-        release: &Signed<Release>,
-        patience: &Patience,
-        now: bool,
-    ) -> Result<()> {
+    /// Delivers a release and waits for its verdict.
+    pub async fn roll_out(&mut self, release: &Signed<Release>, patience: &Patience) -> Result<()> {
         let project = &release.project;
-        if now {
-            self.direct(project, |directions| directions.urgent = Some(release.id()))?;
-        }
+
         let dossier = self.adopt(project, Some(release));
         let is_committed =
             self.follow(dossier, *patience.timeout, |this| this.outcome(release, patience.detach)).await?;
@@ -191,9 +185,7 @@ impl Session {
                 self.kept(project)
             )),
             Verdict::Pending if detach => {
-                let has_all = self
-                    .operator_blobs(release)
-                    .all(|prefix| self.records.values().any(|record| record.stock.held.contains(&prefix)));
+                let has_all = self.only_ours(release).next().is_none();
                 let is_prepared =
                     !standings.iter().any(Standing::is_fetching) && plan.placement.deferred.is_empty();
                 (has_all || (is_prepared && self.has_handed_over(release))).then_some(Ok(false))
@@ -202,20 +194,22 @@ impl Session {
         }
     }
 
-    fn operator_blobs<'a>(&self, release: &'a Release) -> impl Iterator<Item = u64> + 'a {
-        release.spec.services.values().flat_map(Service::operator_blobs).map(|blob| blob.digest.prefix())
+    /// What no gateway holds, and no registry has.
+    fn only_ours(&self, release: &Release) -> impl Iterator<Item = Digest> {
+        self.all_missing(release)
+            .into_iter()
+            .filter(|(_, origin)| **origin == Origin::Operator)
+            .map(|(blob, _)| blob.digest)
     }
 
     /// Whether no gateway still wants what only this machine has, as one does for a home that is away.
     fn has_handed_over(&self, release: &Release) -> bool {
-        let any = |test: &dyn Fn(&covey_shared::images::Stock) -> bool| {
-            self.records.values().any(|record| test(&record.stock))
+        let is_wanted = |blob: Digest| {
+            self.records
+                .values()
+                .any(|record| record.stock.wanted.contains(&blob.prefix()) || record.stock.offers(blob))
         };
-        let is_open = |prefix| {
-            any(&|stock| stock.wanted.contains(&prefix) || stock.arriving.contains(&prefix))
-                && !any(&|stock| stock.held.contains(&prefix))
-        };
-        !self.operator_blobs(release).any(is_open)
+        !self.only_ours(release).any(is_wanted)
     }
 
     pub fn describe(&self, failure: &Failure) -> String {
@@ -267,6 +261,7 @@ impl Session {
             Source::Neighbour(id) | Source::Relay(id) => self.roster.name(id),
             Source::Registry => "the registry".into(),
             Source::Operator => "this machine".into(),
+            Source::Delta => "a delta".into(),
         };
         let sources: Vec<_> = progress.sources.iter().map(name).collect();
         let from = if sources.is_empty() { String::new() } else { format!(" from {}", sources.join(", ")) };

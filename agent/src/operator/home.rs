@@ -1,6 +1,6 @@
 //! `COVEY_HOME`: each site's keys, and what was last heard of it, which saves asking again.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +9,7 @@ use covey_shared::trust::{Broker, Identity, Site};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::run::state::{self, Enrolled};
 use crate::{disk, random};
 
 const KEYS: &str = "keys";
@@ -57,6 +58,15 @@ impl Home {
     pub fn find(name: &SiteName) -> Result<Option<Self>> {
         let folder = sites()?.join(name.as_str());
         Ok(disk::load(&folder.join(KEYS))?.map(|home| Self { folder, ..home }))
+    }
+
+    /// A gateway's own key, with which a command there can ask and pass on, but not sign.
+    pub fn of_gateway(state_dir: &Path) -> Result<Option<Self>> {
+        Ok(state::enrolled(state_dir)?.map(|Enrolled { site, identity, .. }| Self {
+            site,
+            identity,
+            folder: state_dir.into(),
+        }))
     }
 
     /// With several sites, none is guessed at.

@@ -20,6 +20,7 @@ pub type Variants = BTreeMap<Platform, (Image, Value)>;
 pub struct Resolver<'a> {
     pub project: &'a Project,
     pub store: &'a Store,
+    pub registries: &'a Registries,
     pub platforms: &'a BTreeSet<Platform>,
     /// The site is this machine, whose images Compose would use as they are.
     pub prefers_local: bool,
@@ -30,7 +31,6 @@ impl Resolver<'_> {
         &self,
         requests: &BTreeMap<ServiceName, ImageRequest>,
     ) -> Result<BTreeMap<ServiceName, Variants>> {
-        let registries = Registries::new(Settings::from_environment().insecure_registries());
         let mut distinct: Vec<(&ServiceName, &ImageRequest)> = Vec::new();
         for (service, request) in requests {
             if distinct.iter().all(|(_, other)| *other != request) {
@@ -42,7 +42,7 @@ impl Resolver<'_> {
             distinct.into_iter().partition(|(_, request)| request.build.is_some());
         let mut found: Vec<(&ImageRequest, Variants)> = Vec::new();
         for (service, request) in builds {
-            found.push((request, self.variants(&registries, service, request).await?));
+            found.push((request, self.variants(service, request).await?));
         }
         let pulls = pulls.into_iter().map(async |(service, request)| {
             let built = found
@@ -50,9 +50,7 @@ impl Resolver<'_> {
                 .find(|(built, _)| built.name == request.name && built.platform == request.platform);
             match built {
                 Some((_, variants)) => Ok((request, variants.clone())),
-                None => {
-                    self.variants(&registries, service, request).await.map(|variants| (request, variants))
-                }
+                None => self.variants(service, request).await.map(|variants| (request, variants)),
             }
         });
         let pulled: Vec<_> = stream::iter(pulls).buffered(4).try_collect().await?;
@@ -69,13 +67,8 @@ impl Resolver<'_> {
             .collect())
     }
 
-    async fn variants(
-        &self,
-        registries: &Registries,
-        service: &ServiceName,
-        request: &ImageRequest,
-    ) -> Result<Variants> {
-        self.find(registries, request).await.map_err(|error| {
+    async fn variants(&self, service: &ServiceName, request: &ImageRequest) -> Result<Variants> {
+        self.find(request).await.map_err(|error| {
             let key = if request.build.is_some() { "build" } else { "image" };
             let location = self.project.locate(&["services", service.as_str(), key]);
             anyhow!(
@@ -85,8 +78,8 @@ impl Resolver<'_> {
         })
     }
 
-    async fn find(&self, registries: &Registries, request: &ImageRequest) -> Result<Variants> {
-        let name = &request.name;
+    async fn find(&self, request: &ImageRequest) -> Result<Variants> {
+        let (name, registries) = (&request.name, self.registries);
         let pinned = request.platform.as_deref().map(parse_platform).transpose()?;
         let wanted: Vec<_> =
             pinned.as_ref().map_or_else(|| self.platforms.iter().cloned().collect(), |one| vec![one.clone()]);
@@ -204,7 +197,12 @@ fn is_32_bit_of(image: &Platform, gateway: &Platform) -> bool {
     matches!((family(image).as_str(), family(gateway).as_str()), ("arm", "arm64") | ("386", "amd64"))
 }
 
-async fn pull(
+pub fn registries() -> Registries {
+    Registries::new(Settings::from_environment().insecure_registries())
+}
+
+/// A registry that speaks plain HTTP may be in the local engine's list. `registries` then allows it from there on.
+pub async fn pull(
     registries: &Registries,
     name: &str,
     wanted: &[Platform],
@@ -214,9 +212,8 @@ async fn pull(
         Err(Error::PlainHttp { .. })
             if let Ok(engine) = Engine::connect(Settings::from_environment().docker_host()).await =>
         {
-            Registries::new(engine.info.insecure_registries.clone())
-                .resolve(name, wanted, credential.as_ref())
-                .await
+            registries.allow_insecure(&engine.info.insecure_registries);
+            registries.resolve(name, wanted, credential.as_ref()).await
         }
         resolved => resolved,
     }

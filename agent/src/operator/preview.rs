@@ -51,18 +51,11 @@ pub fn describe(session: &Session, release: &Signed<Release>, placement: &Placem
             let shared = image_before.map_or(0, |old| {
                 old.layers.iter().zip(&pod.image.layers).take_while(|(a, b)| a.diff_id == b.diff_id).count()
             });
-            let source = match &pod.image.origin {
-                Origin::Registry { host, .. } => host.as_str(),
-                Origin::Operator => "this machine",
-            };
-            let blobs = pod
-                .image
-                .blobs(shared)
-                .map(|blob| (source, blob))
-                .chain(pod.service.file_blobs().map(|blob| ("this machine", blob)));
-            for (source, blob) in blobs.filter(|(_, blob)| {
-                !gateways.iter().any(|any| any.stock.held.contains(&blob.digest.prefix()))
-            }) {
+            for (blob, origin) in session.missing(release, &pod.service, &pod.image, shared) {
+                let source = match origin {
+                    Origin::Registry { host, .. } => host.as_str(),
+                    Origin::Operator => "this machine",
+                };
                 downloads.entry(source.to_owned()).or_default().insert(blob);
             }
         }

@@ -28,6 +28,12 @@ impl Session {
         let (papers, gateways) = (self.papers_of(project), self.gateways());
         let latest = papers.target();
         let homes = choose_homes(project, &spec, papers.all_homes(), &gateways, told)?;
+        let mut deltas = Vec::new();
+        for delta in papers.releases().iter().flat_map(|release| &release.deltas) {
+            let is_needed =
+                spec.images().flat_map(|image| &image.layers).any(|layer| layer.diff_id == delta.tar.digest);
+            deltas.extend((is_needed && !deltas.contains(delta)).then(|| delta.clone()));
+        }
         let release = Release {
             site: self.home.site.id(),
             project: project.clone(),
@@ -37,6 +43,7 @@ impl Session {
             homes: homes.0.clone(),
             directions: papers.directions_generation(),
             vault: Vec::new(),
+            deltas,
             is_rollback: false,
         };
         let before = papers.plan.as_ref().map(|plan| plan.placement.clone()).unwrap_or_default();
@@ -101,8 +108,13 @@ impl Session {
         Ok(vault)
     }
 
-    pub fn sign(&self, release: &Release) -> Result<Signed<Release>> {
-        Signed::new(release, &self.home.identity).context("the release cannot be sent")
+    /// With `now` it will wait for no window, lock or budget.
+    pub fn sign(&mut self, release: &Release, now: bool) -> Result<Signed<Release>> {
+        let release = Signed::new(release, &self.home.identity).context("the release cannot be sent")?;
+        if now {
+            self.direct(&release.project, |directions| directions.urgent = Some(release.id()))?;
+        }
+        Ok(release)
     }
 
     /// The next directions of a project, after `change`.

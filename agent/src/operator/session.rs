@@ -9,14 +9,15 @@ use covey_oci::Store;
 use covey_shared::names::ProjectName;
 use covey_shared::placement::Fact;
 use covey_shared::release::Papers;
-use covey_shared::trust::{GatewayId, PublicKey, Roster};
-use covey_shared::wire::{Audience, Message, Progress, ProjectStatus, Record, Report};
+use covey_shared::trust::{Broker, GatewayId, PublicKey, Roster};
+use covey_shared::wire::{Audience, Dossier, Message, Progress, ProjectStatus, Record, Report};
 use rand::Rng;
 use rand_chacha::ChaCha20Rng;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::home::Home;
+use super::offline::Records;
 use crate::mqtt::{Arrival, Link, pieces};
 use crate::random;
 
@@ -51,8 +52,9 @@ pub struct Session {
 }
 
 impl Session {
+    /// It connects with its first survey.
     pub fn open(home: Home) -> Result<Self> {
-        let (link, arrivals) = Link::open(&home.site, &home.identity, Duration::from_secs(4))?;
+        let (link, arrivals) = Link::open(&home.site, &home.identity)?;
         let blobs = home.folder().join("blobs");
         let (store, using_blobs) = (Store::open(&blobs)?, File::open(&blobs)?);
         using_blobs.lock_shared()?;
@@ -125,6 +127,7 @@ impl Session {
 
     /// Finds the live gateways, and which of `facts` hold on each.
     pub async fn survey(&mut self, facts: &BTreeSet<Fact>) -> Result<()> {
+        self.link.connect(&self.home.site, Duration::from_secs(4))?;
         self.nonce = self.rng.next_u64();
         self.reports.clear();
         let (start, mut first_answer, mut ask_at, mut connected) = (Instant::now(), None, Instant::now(), 0);
@@ -161,7 +164,6 @@ impl Session {
             bail!(self.why_silent());
         }
         self.records = self.reports.iter().map(|(id, report)| (*id, report.record.clone())).collect();
-        self.home.remember("roster", &self.roster);
         Ok(())
     }
 
@@ -226,6 +228,19 @@ impl Session {
         Ok(())
     }
 
+    /// Returns their names.
+    pub async fn read_all_papers(&mut self) -> Result<BTreeSet<ProjectName>> {
+        let names = self.records.values().flat_map(|record| record.projects.keys()).cloned().collect();
+        self.read_papers(&names).await.map(|()| names)
+    }
+
+    pub(super) fn reaches_a_built_in_broker(&self) -> bool {
+        let mut brokers = self.home.site.charter.brokers.iter().enumerate();
+        brokers.any(|(index, broker)| {
+            matches!(broker, Broker::BuiltIn { .. }) && self.brokers.get(&index) == Some(&None)
+        })
+    }
+
     /// Surveys the site, and gives the papers of a project that must be there.
     pub async fn project(&mut self, project: &ProjectName) -> Result<Papers> {
         self.survey(&BTreeSet::new()).await?;
@@ -240,16 +255,16 @@ impl Session {
     pub fn clear_out_blobs(&self) {
         if self.using_blobs.try_lock().is_ok() {
             let releases = self.papers.values().flat_map(Papers::releases);
-            let _ = self
-                .store
-                .retain(&releases.flat_map(|release| release.spec.blobs()).map(|blob| blob.digest).collect());
+            let _ = self.store.retain(&releases.flat_map(|release| release.digests()).collect());
         }
     }
 
-    /// Keeps the papers for the next command.
+    /// Keeps what is known for the next command.
     pub fn put_away(&mut self) {
         self.papers.values_mut().for_each(|papers| papers.prune(|_| false));
         self.home.remember("projects", &self.papers);
+        self.home.remember("records", &Records::of(self.records.values()));
+        self.home.remember("roster", &self.roster);
     }
 
     /// Takes in one arrival. False if the deadline came first.
@@ -288,9 +303,7 @@ impl Session {
                 self.take_record(*record);
             }
             Message::Project(dossier) if is_known => {
-                let papers = self.papers.entry(dossier.project.clone()).or_default();
-                papers.merge(site, *dossier);
-                self.papers.retain(|_, papers| papers.target().is_some());
+                self.take_dossier(*dossier);
             }
             Message::Progress { progress, .. } if is_known => drop(self.progress.insert(from, progress)),
             Message::WantKey { project, locker } => {
@@ -306,6 +319,11 @@ impl Session {
             }
             _ => {}
         }
+    }
+
+    pub(super) fn take_dossier(&mut self, dossier: Dossier) {
+        self.papers.entry(dossier.project.clone()).or_default().merge(&self.home.site, dossier);
+        self.papers.retain(|_, papers| *papers != Papers::default());
     }
 
     /// False if its gateway is not a member.

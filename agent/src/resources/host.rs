@@ -43,6 +43,15 @@ impl Host {
         })
     }
 
+    /// What is free, and the whole.
+    pub fn disk(&self) -> Option<(Bytes, Bytes)> {
+        let disk = rustix::fs::statvfs(&self.disk).ok()?;
+        Some((
+            Bytes(disk.f_bavail.saturating_mul(disk.f_frsize)),
+            Bytes(disk.f_blocks.saturating_mul(disk.f_frsize)),
+        ))
+    }
+
     /// It blocks.
     pub fn sample(&mut self) -> HostUsage {
         self.system.refresh_specifics(everything());
@@ -56,7 +65,7 @@ impl Host {
             Some(Bytes((outer.map(|(_, link)| count(link)).sum::<u64>() as f64 / seconds?) as u64))
         };
         let (total, available) = (self.system.total_memory(), self.system.available_memory());
-        let disk = rustix::fs::statvfs(&self.disk).ok();
+        let (disk_free, disk_total) = self.disk().unzip();
         let hottest = self
             .sensors
             .iter()
@@ -69,8 +78,8 @@ impl Host {
                 .checked_div(total)
                 .map(|share| share as u16),
             memory_available: (total > 0).then_some(Bytes(available)),
-            disk_free: disk.as_ref().map(|disk| Bytes(disk.f_bavail.saturating_mul(disk.f_frsize))),
-            disk_total: disk.as_ref().map(|disk| Bytes(disk.f_blocks.saturating_mul(disk.f_frsize))),
+            disk_free,
+            disk_total,
             frequency_mhz: self
                 .system
                 .cpus()

@@ -1,4 +1,4 @@
-//! Brings blobs into the store, and images from the store into the engine.
+//! Brings blobs into the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
-use covey_oci::{Credential, Registries};
+use covey_oci::{Credential, Store};
 use covey_shared::digest::Digest;
 use covey_shared::gateway::{Input, Supplier};
 use covey_shared::images::Setback;
-use covey_shared::spec::{Blob, Image};
+use covey_shared::spec::{Blob, Delta};
 use covey_shared::units;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::oneshot;
@@ -18,9 +18,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::Drivers;
-use super::engine_watch::Errand;
-use crate::engine::Note;
+use super::{Drivers, Signal};
+use crate::deltas;
 use crate::mqtt::pieces;
 use crate::peers::Purpose;
 
@@ -33,25 +32,20 @@ const CHUNK: usize = 256 << 10;
 pub struct Fetches {
     /// Dropping one ends its fetch.
     running: BTreeMap<Digest, oneshot::Sender<()>>,
-    /// Keeps connections and tokens while downloads run, with the insecure registries that it was made for.
-    registries: Option<(Vec<String>, Registries)>,
 }
 
 impl Fetches {
     pub fn start(&mut self, drivers: Arc<Drivers>, blob: Blob, supplier: Supplier) {
-        let mut insecure = drivers.settings.insecure_registries();
-        insecure.extend(drivers.engine().iter().flat_map(|engine| engine.info.insecure_registries.clone()));
-        let known = self.registries.take().filter(|(listed, _)| *listed == insecure);
-        let (_, registries) = self
-            .registries
-            .insert(known.unwrap_or_else(|| (insecure.clone(), Registries::new(insecure))))
-            .clone();
+        drivers
+            .engine()
+            .iter()
+            .for_each(|engine| drivers.registries.allow_insecure(&engine.info.insecure_registries));
         let (keep, cancelled) = oneshot::channel();
         self.running.retain(|_, fetch| !fetch.is_closed());
         self.running.insert(blob.digest, keep);
         tokio::spawn(async move {
             let result = tokio::select! {
-                result = fetch(&drivers, &registries, blob, &supplier) => result,
+                result = fetch(&drivers, blob, &supplier) => result,
                 _ = cancelled => Err(anyhow!("its source has gone")),
             };
             let result = result.map_err(|error| {
@@ -63,13 +57,19 @@ impl Fetches {
                         Supplier::Neighbour(from) => {
                             format!("cannot get {} from {}: {error:#}", blob.digest.short(), from.address)
                         }
+                        Supplier::Delta(_) => {
+                            format!("cannot apply the delta for {}: {error:#}", blob.digest.short())
+                        }
                         Supplier::Broker(_) => format!(
                             "cannot get {}, which only `covey deploy` may have: {error:#}",
                             blob.digest.short()
                         ),
                     },
                 };
-                tracing::debug!("{}", setback.reason);
+                match error.downcast_ref() {
+                    Some(covey_oci::Error::Mismatch { .. }) => tracing::warn!("{}", setback.reason),
+                    _ => tracing::debug!("{}", setback.reason),
+                }
                 setback
             });
             drivers.tell(Input::Fetched { blob: blob.digest, result }).await;
@@ -81,7 +81,7 @@ impl Fetches {
     }
 }
 
-async fn fetch(drivers: &Drivers, registries: &Registries, blob: Blob, supplier: &Supplier) -> Result<()> {
+async fn fetch(drivers: &Drivers, blob: Blob, supplier: &Supplier) -> Result<()> {
     let mut receiver = drivers.store.receive(blob).await?;
     let offset = receiver.offset();
     let chunks: BoxStream<Result<Bytes>> = match supplier {
@@ -90,17 +90,28 @@ async fn fetch(drivers: &Drivers, registries: &Registries, blob: Blob, supplier:
             let stream = drivers.peers.open(*from, &Purpose::Blob { digest: blob.digest, offset }).await?;
             ReaderStream::with_capacity(stream, CHUNK).err_into().boxed()
         }
+        Supplier::Delta(delta) => rebuilt(drivers.store.clone(), delta.clone(), offset),
         Supplier::Broker(holder) => pieces::pull(drivers.link.clone(), *holder, blob, offset),
         Supplier::Registry { host, repository, credential } => {
             let credential: Option<Credential> =
                 credential.clone().map(serde_json::from_value).transpose()?;
-            registries.blob(host, repository, blob, offset, credential.as_ref()).await?.err_into().boxed()
+            drivers
+                .registries
+                .blob(host, repository, blob, offset, credential.as_ref())
+                .await?
+                .err_into()
+                .boxed()
         }
     };
     // Whatever has piled up during a write goes into the next, since each is a trip to another thread.
-    let (mut chunks, mut reported) = (chunks.ready_chunks(32), Instant::now());
+    let pace =
+        drivers.pace.as_ref().filter(|_| matches!(supplier, Supplier::Registry { .. } | Supplier::Broker(_)));
+    let (mut chunks, mut reported) =
+        (chunks.ready_chunks(if pace.is_some() { 1 } else { 16 }), Instant::now());
+    // Unpacking a delta's bases can take long on a slow card, and always ends.
+    let patience = if matches!(supplier, Supplier::Delta(_)) { Duration::MAX } else { STALL };
     while let Some(ready) =
-        timeout(STALL, chunks.next()).await.ok().context("nothing has come for a long time")?
+        timeout(patience, chunks.next()).await.ok().context("nothing has come for a long time")?
     {
         let mut bytes = Vec::new();
         let read = ready.into_iter().try_for_each(|chunk| chunk.map(|chunk| bytes.extend_from_slice(&chunk)));
@@ -110,43 +121,20 @@ async fn fetch(drivers: &Drivers, registries: &Registries, blob: Blob, supplier:
             drivers.tell(Input::Advanced { blob: blob.digest, have: units::Bytes(receiver.offset()) }).await;
         }
         read?;
+        if let Some(pace) = pace {
+            pace.pay_for(bytes.len()).await;
+        }
     }
     Ok(receiver.finish().await?)
 }
 
-pub async fn load(drivers: Arc<Drivers>, image: Arc<Image>, present: usize) {
+/// The tar, as it is rebuilt on another thread. That thread ends when the stream is dropped.
+fn rebuilt(store: Store, delta: Delta, offset: u64) -> BoxStream<'static, Result<Bytes>> {
     let (reader, writer) = tokio::io::duplex(CHUNK);
-    let (store, packed, writer) = (drivers.store.clone(), image.clone(), SyncIoBridge::new(writer));
-    let writing = spawn_blocking(move || covey_oci::write_archive(&store, &packed, present, writer));
-    let loaded = async { drivers.engine()?.load(reader).await }.await;
-    if loaded.is_err() {
-        // An engine with the containerd store keeps the tag of an image that it could not unpack.
-        unload(drivers.clone(), image.tag()).await;
-    }
-    let damaged = writing.await.ok().and_then(Result::err).and_then(|error| Some((error.bad_blob()?, error)));
-    let result = match damaged {
-        Some((blob, error)) => {
-            let _ = drivers.store.remove(&blob);
-            drivers.tell(Input::Blobs(drivers.store.blobs())).await;
-            Err(error.into())
-        }
-        None => loaded,
-    };
-    let result = result.map_err(|error| {
-        let reason = format!("cannot load {}: {error:#}", image.name);
-        tracing::warn!("{reason}");
-        Setback { reason, lasting: drivers.engine().is_ok() }
-    });
-    let _ = drivers
-        .errands
-        .send(Errand { look_at: Note::Images, then: Input::Loaded { tag: image.tag(), result } })
-        .await;
-}
-
-pub async fn unload(drivers: Arc<Drivers>, tag: String) {
-    if let Err(error) = async { drivers.engine()?.unload(&tag).await }.await {
-        tracing::debug!("image {tag} stays: {error:#}");
-    }
+    let writer = SyncIoBridge::new(writer);
+    let rebuilding = spawn_blocking(move || deltas::rebuild(&store, &delta, offset, writer));
+    let end = futures_util::stream::once(async { rebuilding.await?.map(|()| Bytes::new()) });
+    ReaderStream::with_capacity(reader, CHUNK).err_into().chain(end).boxed()
 }
 
 /// Not on another thread, where the fetches of a later release could overtake it.
@@ -154,4 +142,6 @@ pub fn retain(drivers: &Drivers, keep: &BTreeSet<Digest>) {
     if let Err(error) = drivers.store.retain(keep) {
         tracing::warn!("{error}");
     }
+    // `covey import` may have added some.
+    let _ = drivers.signals.try_send(Signal::Inputs(vec![Input::Blobs(drivers.store.sizes())]));
 }

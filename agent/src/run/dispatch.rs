@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use super::blobs::Fetches;
 use super::journal::Journal;
 use super::state::State;
-use super::{Drivers, blobs, engine_watch, steps};
+use super::{Drivers, blobs, engine_watch, loads, steps};
 use crate::mqtt::{Arrival, pieces};
 
 const SAVE_AGAIN: Duration = Duration::from_secs(2);
@@ -160,8 +160,11 @@ impl Dispatcher {
             Action::Probe { asker, facts } => drop(tokio::spawn(engine_watch::probe(drivers, asker, facts))),
             Action::Fetch(blob, supplier) => self.fetches.start(drivers, blob, supplier),
             Action::Cancel(blob) => self.fetches.cancel(blob),
-            Action::Load { image, present } => drop(tokio::spawn(blobs::load(drivers, image, present))),
-            Action::Unload(tag) => drop(tokio::spawn(blobs::unload(drivers, tag))),
+            Action::ShareUplink(sharers) => drivers.pace.iter().for_each(|pace| pace.share_among(sharers)),
+            Action::Load { image, present, afresh } => {
+                drop(tokio::spawn(loads::load(drivers, image, present, afresh)))
+            }
+            Action::Unload(tag) => drop(tokio::spawn(loads::unload(drivers, tag))),
             Action::Retain(keep) => blobs::retain(&drivers, &keep),
             Action::Tell(Event::NotAdmitted(why))
                 if self.is_new && self.first_contact.is_some_and(|since| since.elapsed() < ADMISSION) =>

@@ -4,8 +4,10 @@ mod blobs;
 mod dispatch;
 mod engine_watch;
 mod journal;
+mod loads;
 mod neighbours;
 mod network;
+mod pace;
 mod sensors;
 pub mod state;
 mod steps;
@@ -14,13 +16,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use covey_oci::Store;
+use covey_oci::{Registries, Store};
 use covey_proxy::Proxy;
 use covey_shared::gateway::{Action, Gateway, Input, Setup};
 use covey_shared::names::{ContainerId, ProjectName};
 use covey_shared::pods::Pod;
 use covey_shared::trust::{GatewayId, Member, Token};
-use covey_shared::units::{Resources, Time};
+use covey_shared::units::{Bytes, Resources, Time};
 use covey_shared::wire::Profile;
 use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,9 +59,11 @@ struct Drivers {
     settings: Settings,
     link: Link,
     store: Store,
+    registries: Registries,
     files: Files,
     peers: Peers,
     proxy: Proxy,
+    pace: Option<pace::Pace>,
     signals: mpsc::Sender<Signal>,
     errands: mpsc::Sender<Errand>,
     engine: watch::Sender<Option<Engine>>,
@@ -103,14 +107,17 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
 
     let (signals, mut inbox) = mpsc::channel(256);
     let (errands, errand_box) = mpsc::channel(256);
-    let (link, mut arrivals) = Link::open(&site, &identity, settings.heartbeat())?;
+    let (link, mut arrivals) = Link::open(&site, &identity)?;
+    link.connect(&site, settings.heartbeat())?;
     let (store, peers) = (Store::open(state.folder().join("blobs"))?, Peers::new(&identity)?);
     let drivers = Arc::new(Drivers {
         settings: settings.clone(),
         link,
         files: Files::new(state.folder(), store.clone()),
         store,
+        registries: Registries::new(settings.insecure_registries()),
         proxy: Proxy::new(peers.clone()),
+        pace: settings.uplink_rate.as_ref().map(|rate| pace::Pace::new(rate.0)),
         peers,
         signals,
         errands,
@@ -123,7 +130,12 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
     });
     tokio::spawn(engine_watch::run(drivers.clone(), site.id(), errand_box));
     tokio::spawn(steps::answer_for_names(drivers.clone()));
-    tokio::spawn(sensors::run(drivers.clone(), resources::Host::new(state.folder())?));
+    let host = resources::Host::new(state.folder())?;
+    let store_limit = settings
+        .store_limit
+        .as_ref()
+        .map_or(Bytes(host.disk().map_or(u64::MAX, |(_, total)| total.0 / 10)), |limit| limit.0);
+    tokio::spawn(sensors::run(drivers.clone(), host));
     tokio::spawn(journal::report_unbound_ports(drivers.proxy.unbound()));
     network::start(&drivers, &site, name.clone());
 
@@ -137,6 +149,8 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         member: Member { enrolment, name, platform },
         profile: Profile { address: None, capacity, labels: settings.labels() },
         heartbeat: settings.heartbeat(),
+        monthly_budget: settings.monthly_budget.as_ref().map(|budget| budget.0),
+        store_limit,
         seed: random::seed()?,
         site,
         identity,
@@ -144,7 +158,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
     let mut gateway = Gateway::new(setup, stored, Box::new(covey_inference::Models::default()));
 
     let (start, mut deadline) = (Instant::now(), None);
-    let mut inputs = vec![Input::Blobs(drivers.store.blobs()), Input::Windows(sensors::openings(&settings))];
+    let mut inputs = vec![Input::Blobs(drivers.store.sizes()), sensors::calendar(&settings)];
     // The site hears nothing before the containers have been looked at, or it would think them gone.
     let mut has_looked = false;
     let mut signals = VecDeque::new();

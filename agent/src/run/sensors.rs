@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use covey_shared::gateway::Input;
+use covey_shared::images::Month;
 use covey_shared::rollout::{Openings, Window};
 
 use super::{Drivers, Signal};
@@ -23,22 +24,22 @@ pub async fn run(drivers: Arc<Drivers>, host: Host) {
         };
         let Ok((usage, used)) = tokio::task::spawn_blocking(sample).await else { return };
         sensors = used;
-        drivers
-            .signals
-            .send(Signal::Inputs(vec![usage, Input::Windows(openings(&drivers.settings))]))
-            .await
-            .ok();
+        drivers.signals.send(Signal::Inputs(vec![usage, calendar(&drivers.settings)])).await.ok();
         tokio::time::sleep(PERIOD).await;
     }
 }
 
-pub fn openings(settings: &Settings) -> Openings {
+pub fn calendar(settings: &Settings) -> Input {
+    let now = Some(jiff::ZonedDateTime::now()).filter(|now| now.year() >= FIRST_YEAR);
+    let moment = now.as_ref().map(|now| {
+        (now.weekday().to_monday_zero_offset() as u32, now.hour() as u32 * 60 + now.minute() as u32)
+    });
     let is_open = |window: &Option<Text<Window>>| {
-        window.as_ref().is_none_or(|window| {
-            let now = jiff::ZonedDateTime::now();
-            let minute = now.hour() as u32 * 60 + now.minute() as u32;
-            now.year() >= FIRST_YEAR && window.contains(now.weekday().to_monday_zero_offset() as u32, minute)
-        })
+        window
+            .as_ref()
+            .is_none_or(|window| moment.is_some_and(|(weekday, minute)| window.contains(weekday, minute)))
     };
-    Openings { download: is_open(&settings.download_window), switch: is_open(&settings.switch_window) }
+    let openings =
+        Openings { download: is_open(&settings.download_window), switch: is_open(&settings.switch_window) };
+    Input::Calendar(openings, now.map(|now| Month(now.year() as u32 * 12 + now.month() as u32)))
 }

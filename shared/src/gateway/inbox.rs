@@ -29,7 +29,10 @@ impl Gateway {
                 self.voice.hello |= is_ours && self.members.hear_echo(&beat, now);
                 return self.voice.hello;
             }
-            _ if from == self.me => return false,
+            // Anything else under our own key comes from a command that is run on this gateway.
+            Message::Record(_) | Message::Hello { .. } | Message::WantKey { .. } if from == self.me => {
+                return false;
+            }
             Message::Beat(beat) => {
                 let view = self.view();
                 self.voice.hello |= self.members.hear_beat(from, &beat, view, now);
@@ -69,14 +72,14 @@ impl Gateway {
                     project.take_key(locker, key, &self.setup.identity);
                 }
             }
-            Message::Survey { nonce, facts, roster } if is_operator => {
+            Message::Survey { nonce, facts, roster } if is_member || is_operator => {
                 let asker = Asker::Operator { key: from, nonce, roster };
                 if facts.is_empty() {
                     return self.learn_facts(asker, facts, now);
                 }
                 self.actions.push(Action::Probe { asker, facts });
             }
-            Message::WantProgress(project) if is_operator => {
+            Message::WantProgress(project) if is_member || is_operator => {
                 if let Some(known) = self.projects.get(&project).filter(|known| !known.needed.is_empty()) {
                     let progress = self.supplies.fetches.progress(&known.needed);
                     self.reply(from, Message::Progress { project, progress });
@@ -110,7 +113,12 @@ impl Gateway {
             }
             self.voice.speak_up = true;
         }
-        self.members.hear_record(record, now) || self.voice.speak_up
+        let (from, downloaded) = (record.id(), record.downloaded);
+        let is_news = self.members.hear_record(record, now);
+        if is_news {
+            self.supplies.shelf.meter.hear(from, downloaded);
+        }
+        is_news || self.voice.speak_up
     }
 
     fn hear_dossier(&mut self, dossier: Dossier) {

@@ -8,14 +8,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::images::Setback;
+use crate::images::{Meter, Month, Setback};
 use crate::names::{ContainerId, ProjectName};
 use crate::placement::Fact;
 use crate::pods::{Duty, EngineView, Journal, Step, Subject};
 use crate::release::{BadRelease, Papers, ReleaseId};
 use crate::rollout::{Openings, Verdict};
 use crate::routes::{Neighbour, Routes};
-use crate::spec::{Blob, Image};
+use crate::spec::{Blob, Delta, Image};
 use crate::trust::{GatewayId, Identity, Member, NotAdmitted, PublicKey, Roster, Site, Wrapped};
 use crate::units::Bytes;
 use crate::wire::{Audience, HostUsage, Message, Profile, Usage};
@@ -27,6 +27,9 @@ pub struct Setup {
     pub member: Member,
     pub profile: Profile,
     pub heartbeat: Duration,
+    /// For the downloads of the whole site.
+    pub monthly_budget: Option<Bytes>,
+    pub store_limit: Bytes,
     /// From the system's random source.
     pub seed: [u8; 32],
 }
@@ -37,8 +40,17 @@ pub struct Stored {
     pub incarnation: u64,
     pub roster: Roster,
     pub projects: BTreeMap<ProjectName, Ledger>,
+    pub shelf: Shelf,
+}
+
+/// What a gateway remembers of getting images.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shelf {
     /// The image tags that this gateway gave its engine, and so may remove.
     pub loaded: BTreeSet<String>,
+    /// Those whose load has not been seen to end, with the number of layers that the engine had before.
+    pub unsynced: BTreeMap<String, usize>,
+    pub meter: Meter,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,7 +100,7 @@ pub enum Input {
         paths: Vec<String>,
     },
     /// All that the store holds.
-    Blobs(BTreeSet<Digest>),
+    Blobs(BTreeMap<Digest, Bytes>),
     Advanced {
         blob: Digest,
         have: Bytes,
@@ -106,7 +118,8 @@ pub enum Input {
         host: HostUsage,
         containers: BTreeMap<ContainerId, Usage>,
     },
-    Windows(Openings),
+    /// All that is taken from the wall clock. The month is `None` while that is unset.
+    Calendar(Openings, Option<Month>),
     Address(SocketAddr),
 }
 
@@ -135,19 +148,24 @@ pub enum Action {
     Fetch(Blob, Supplier),
     /// The fetch then ends with an error.
     Cancel(Digest),
-    /// Leaves out the first `present` layers.
+    /// So many gateways share the uplink's rate.
+    ShareUplink(u32),
+    /// Leaves out the first `present` layers. `afresh` first removes what an earlier try left.
     Load {
         image: Arc<Image>,
         present: usize,
+        afresh: bool,
     },
     Unload(String),
-    /// Removes every other blob.
+    /// Removes every other blob, and answers with [`Input::Blobs`].
     Retain(BTreeSet<Digest>),
     Tell(Event),
 }
 
 #[derive(Clone, Debug)]
 pub enum Supplier {
+    /// Its patch and its bases are in the store.
+    Delta(Delta),
     Neighbour(Neighbour),
     /// An operator or a gateway, through a broker.
     Broker(PublicKey),

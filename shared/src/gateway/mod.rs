@@ -8,6 +8,7 @@ mod inbox;
 mod io;
 mod project;
 mod propose;
+mod pruning;
 mod report;
 mod supplies;
 mod switch;
@@ -22,6 +23,7 @@ use rand_chacha::ChaCha20Rng;
 
 use self::facts::Facts;
 use self::project::{Context, Project};
+use self::pruning::Pruning;
 use self::report::Voice;
 use self::supplies::Supplies;
 use crate::clock::Clock;
@@ -54,6 +56,8 @@ pub struct Gateway {
     members: Members,
     projects: BTreeMap<ProjectName, Project>,
     supplies: Supplies,
+    pruning: Pruning,
+    uplink_sharers: u32,
     facts: Facts,
     lending: Lending,
     record: Record,
@@ -91,7 +95,9 @@ impl Gateway {
             roster,
             members: Members::new(me, setup.heartbeat),
             projects: projects.collect(),
-            supplies: Supplies::new(stored.loaded.clone()),
+            supplies: Supplies::new(stored.shelf.clone()),
+            pruning: Pruning::default(),
+            uplink_sharers: 1,
             facts: Facts::default(),
             lending: Lending::default(),
             voice: Voice::new(record.clone()),
@@ -178,10 +184,17 @@ impl Gateway {
             }
             Input::Blobs(held) => self.supplies.fetches.set_held(held),
             Input::Advanced { blob, have } => return self.supplies.fetches.advance(blob, have),
-            Input::Fetched { blob, result } => self.supplies.fetches.finish(blob, result, now),
+            Input::Fetched { blob, result } => {
+                let downloaded = self.supplies.fetches.finish(blob, result, now);
+                self.supplies.shelf.meter.spend(self.me, downloaded);
+            }
             Input::Facts { asker, holding } => return self.learn_facts(asker, holding, now),
             Input::Usage { host, containers } => return self.measure(host, &containers, now),
-            Input::Windows(openings) => return std::mem::replace(&mut self.openings, openings) != openings,
+            Input::Calendar(openings, month) => {
+                self.supplies.shelf.meter.turn_to(month);
+                return std::mem::replace(&mut self.openings, openings) != openings
+                    || self.supplies.shelf != self.stored.shelf;
+            }
             Input::Address(address) => return self.record.profile.address.replace(address) != Some(address),
         }
         true
@@ -220,7 +233,12 @@ impl Gateway {
         }
         self.probe_facts(&clock);
         self.catch_up(&clock);
-        self.supplies.prune(&self.projects, self.engine.as_ref().ok(), &mut self.actions);
+        let store = (&mut self.supplies, self.setup.store_limit);
+        self.pruning.prune(&self.projects, store, self.engine.as_ref().ok(), &mut self.actions);
+        let sharers = 1 + self.members.live().filter(|record| record.stock.is_downloading).count() as u32;
+        if std::mem::replace(&mut self.uplink_sharers, sharers) != sharers {
+            self.actions.push(Action::ShareUplink(sharers));
+        }
         self.publish(now);
         self.persist();
         self.review = clock.next();
@@ -237,6 +255,7 @@ impl Gateway {
             engine: self.engine.as_ref().ok(),
             memory_available: self.host.memory_available,
             openings: self.openings,
+            budget: self.setup.monthly_budget,
             clock,
         };
         let mut proposed = false;
@@ -256,15 +275,15 @@ impl Gateway {
             known.map(|(name, project)| (name, &project.ledger))
         };
         let (stored, incarnation) = (&self.stored, self.record.version.incarnation);
-        if (stored.incarnation, &stored.roster, &stored.loaded)
-            != (incarnation, &self.roster, &self.supplies.loaded)
+        if (stored.incarnation, &stored.roster, &stored.shelf)
+            != (incarnation, &self.roster, &self.supplies.shelf)
             || !ledgers().eq(&stored.projects)
         {
             self.stored = Stored {
                 incarnation,
                 roster: self.roster.clone(),
                 projects: ledgers().map(|(name, ledger)| (name.clone(), ledger.clone())).collect(),
-                loaded: self.supplies.loaded.clone(),
+                shelf: self.supplies.shelf.clone(),
             };
             self.actions.insert(0, Action::Persist(Box::new(self.stored.clone())));
         }

@@ -28,6 +28,7 @@ pub(super) struct Context<'a> {
     pub engine: Option<&'a EngineView>,
     pub memory_available: Option<Bytes>,
     pub openings: Openings,
+    pub budget: Option<Bytes>,
     pub clock: &'a Clock,
 }
 

@@ -73,6 +73,7 @@ impl Gateway {
         }
         self.record.lost.clone_from(self.members.lost());
         self.record.stock = self.supplies.fetches.stock();
+        self.record.downloaded = self.supplies.shelf.meter.reading(&self.me);
         let changed = self.record.projects != projects;
         self.record.projects = projects;
         if changed {

@@ -1,29 +1,34 @@
-//! Gets a pod's image into the engine and its files into the store, and clears out what no release needs.
+//! Gets a pod's image into the engine and its files into the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::project::{Context, Project};
-use super::{Action, Supplier};
+use super::project::Context;
+use super::{Action, Shelf, Supplier};
 use crate::clock::Backoff;
-use crate::digest::Digest;
-use crate::images::{Fetches, Setback, Source, Want};
-use crate::names::ProjectName;
+use crate::images::{Fetches, Setback, Source, Want, Way};
 use crate::pods::{EngineView, Pod};
-use crate::release::{Release, ReleaseId};
+use crate::release::Release;
 use crate::routes::Neighbour;
-use crate::spec::{Blob, Origin};
+use crate::spec::{Blob, Layer, Origin};
 use crate::trust::{Contents, GatewayId, Signed};
-use crate::units::Time;
+use crate::units::{Bytes, Time};
 
 /// Failed loads after which every layer is sent, and after which the image is given up.
 const LOADS_WITH_GAPS: u32 = 2;
 const LOADS: u32 = 4;
 
-pub(super) struct Order<'a> {
-    pub pod: &'a Pod,
+/// On whose behalf blobs are fetched, and what came of it.
+pub(super) struct Errand<'a> {
+    pub context: &'a Context<'a>,
+    pub release: &'a Signed<Release>,
+    pub vault: Option<&'a Contents>,
     /// Gateways that have not heard of the plan, and may want the same blobs once they do.
     pub expected: Vec<GatewayId>,
-    pub may_download: bool,
+    /// It waits for no window and no budget.
+    pub is_urgent: bool,
+    /// Gains the blobs that it takes.
+    pub needed: &'a mut BTreeSet<Blob>,
+    pub actions: &'a mut Vec<Action>,
 }
 
 /// Why a pod cannot be created yet, the worst last.
@@ -34,138 +39,168 @@ pub(super) enum Lack {
     Lasting(String),
 }
 
-impl Lack {
-    fn of(setback: Option<&Setback>) -> Self {
-        match setback.cloned() {
-            Some(Setback { reason, lasting: true }) => Self::Lasting(reason),
-            Some(Setback { reason, .. }) => Self::Trouble(reason),
-            None => Self::UnderWay,
-        }
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Supplies {
     pub fetches: Fetches,
-    pub loaded: BTreeSet<String>,
+    pub shelf: Shelf,
     /// One at a time, for the SD card's sake.
-    loading: bool,
+    pub is_loading: bool,
     failed_loads: BTreeMap<String, (Backoff, Setback)>,
-    unloading: BTreeSet<String>,
-    /// The releases for which the store was last cleared out, and their images' tags.
-    kept: Option<(Vec<ReleaseId>, BTreeSet<String>)>,
 }
 
 impl Supplies {
-    pub fn new(loaded: BTreeSet<String>) -> Self {
-        Self { loaded, ..Self::default() }
+    pub fn new(shelf: Shelf) -> Self {
+        Self { shelf, ..Self::default() }
     }
 
-    /// Adds the blobs that it takes to `needed`.
-    pub fn supply(
-        &mut self,
-        order: &Order,
-        context: &Context,
-        needed: &mut BTreeSet<Blob>,
-        actions: &mut Vec<Action>,
-    ) -> Result<(), Lack> {
-        let (pod, tag) = (order.pod, order.pod.image.tag());
-        let engine = context.engine.ok_or_else(|| Lack::Trouble("the engine cannot be reached".into()))?;
-        let mut fetch = |this: &mut Self, blobs: &mut dyn Iterator<Item = Blob>, origin| {
-            let lacks = blobs.filter_map(|blob| {
-                needed.insert(blob);
-                let may_go_outside = order.may_download && pod.vault.is_some();
-                let want = Want { blob, origin, expected: &order.expected, may_go_outside };
-                this.fetch(&want, &pod.release, pod.vault.as_deref(), context, actions).err()
-            });
-            lacks.max()
+    pub fn is_idle(&self) -> bool {
+        self.fetches.is_idle() && !self.is_loading && self.failed_loads.is_empty()
+    }
+
+    /// `None` if all is there.
+    pub fn supply(&mut self, pod: &Pod, errand: &mut Errand) -> Option<Lack> {
+        let Some(engine) = errand.context.engine else {
+            return Some(Lack::Trouble("the engine cannot be reached".into()));
         };
-        let mut lack = fetch(self, &mut pod.service.file_blobs(), &Origin::Operator);
-        if !engine.tags.contains(&tag) {
-            let (backoff, setback) = self.failed_loads.get(&tag).cloned().unzip();
-            let backoff = backoff.unwrap_or_default();
-            let present = if backoff.failures < LOADS_WITH_GAPS { engine.present(&pod.image) } else { 0 };
-            if let Some(setback) =
-                setback.as_ref().filter(|setback| setback.lasting && backoff.failures >= LOADS)
-            {
-                return Err(Lack::Lasting(setback.reason.clone()));
+        let files = pod
+            .service
+            .file_blobs()
+            .filter_map(|blob| self.fetch(blob, Some(&Origin::Operator), errand))
+            .max();
+        let lack = files.max(self.load(pod, engine, errand));
+        match pod.vault {
+            Some(_) => lack,
+            None => {
+                Some(Lack::Trouble(format!("no gateway has passed on the secrets of {}", pod.key.service)))
             }
-            let missing = fetch(self, &mut pod.image.blobs(present), &pod.image.origin);
-            if missing.is_none() && !self.loading && backoff.is_over(context.clock) {
-                self.loading = true;
-                self.loaded.insert(tag);
-                actions.push(Action::Load { image: pod.image.clone(), present });
-            }
-            lack = lack
-                .max(missing)
-                .max(Some(setback.map_or(Lack::UnderWay, |setback| Lack::Trouble(setback.reason))));
-        }
-        match lack {
-            _ if pod.vault.is_none() => {
-                Err(Lack::Trouble(format!("no gateway has passed on the secrets of {}", pod.key.service)))
-            }
-            Some(Lack::UnderWay) if !order.may_download => {
-                Err(Lack::Trouble("the download window is closed".into()))
-            }
-            lack => lack.map_or(Ok(()), Err),
         }
     }
 
-    /// Takes what only the operator has, for a gateway that will ask once the operator is gone.
-    pub fn keep_for_others(
-        &mut self,
-        blobs: impl Iterator<Item = Blob>,
-        release: &Signed<Release>,
-        context: &Context,
-        actions: &mut Vec<Action>,
-    ) {
-        for blob in blobs {
-            let want = Want {
-                blob,
-                origin: &Origin::Operator,
-                expected: &[],
-                may_go_outside: context.openings.download,
-            };
-            let _ = self.fetch(&want, release, None, context, actions);
+    fn load(&mut self, pod: &Pod, engine: &EngineView, errand: &mut Errand) -> Option<Lack> {
+        let (image, tag) = (&pod.image, pod.image.tag());
+        // A load that was cut short may have left a tag on layers that never reached the disk.
+        let unsynced = self.shelf.unsynced.get(&tag).copied();
+        if engine.tags.contains(&tag) && unsynced.is_none() {
+            return None;
+        }
+        let (backoff, setback) = self.failed_loads.get(&tag).cloned().unzip();
+        let backoff = backoff.unwrap_or_default();
+        if let Some(setback) = setback.as_ref().filter(|setback| setback.lasting && backoff.failures >= LOADS)
+        {
+            return Some(Lack::Lasting(setback.reason.clone()));
+        }
+        let present = if backoff.failures < LOADS_WITH_GAPS {
+            engine.present(image).min(unsynced.unwrap_or(usize::MAX))
+        } else {
+            0
+        };
+        let layers = image
+            .layers
+            .iter()
+            .skip(present)
+            .filter_map(|layer| self.fetch_layer(layer, &image.origin, errand))
+            .max();
+        let missing = layers.max(self.fetch(image.config, Some(&image.origin), errand));
+        if missing.is_none() && !self.is_loading && backoff.is_over(errand.context.clock) {
+            self.is_loading = true;
+            self.shelf.loaded.insert(tag.clone());
+            self.shelf.unsynced.insert(tag, present);
+            errand.actions.push(Action::Load { image: image.clone(), present, afresh: unsynced.is_some() });
+        }
+        missing.max(Some(setback.map_or(Lack::UnderWay, |setback| Lack::Trouble(setback.reason))))
+    }
+
+    pub fn fetch_layer(&mut self, layer: &Layer, origin: &Origin, errand: &mut Errand) -> Option<Lack> {
+        if self.fetches.holds_layer(layer) {
+            return None;
+        }
+        let (context, release) = (errand.context, errand.release);
+        match self.fetches.way(
+            layer,
+            &release.deltas,
+            context.others,
+            !errand.expected.is_empty(),
+            context.clock,
+        ) {
+            Way::Rebuild(delta) => {
+                let patch = self.fetch(delta.patch, Some(&delta.origin), errand);
+                errand.needed.extend(patch.is_none().then_some(delta.tar));
+                if self.fetches.rebuild(delta, context.clock) {
+                    errand.actions.push(Action::Fetch(delta.tar, Supplier::Delta(delta.clone())));
+                }
+                Some(patch.unwrap_or(Lack::UnderWay))
+            }
+            Way::Follow(tar) => self.fetch(tar, None, errand),
+            Way::Whole(delta) => {
+                delta.and_then(|delta| self.fetch(delta.patch, Some(&delta.origin), errand));
+                self.fetch(layer.blob, Some(origin), errand)
+            }
         }
     }
 
-    fn fetch(
-        &mut self,
-        want: &Want,
-        release: &Signed<Release>,
-        vault: Option<&Contents>,
-        context: &Context,
-        actions: &mut Vec<Action>,
-    ) -> Result<(), Lack> {
-        if self.fetches.holds(&want.blob) {
-            return Ok(());
+    pub fn fetch(&mut self, blob: Blob, origin: Option<&Origin>, errand: &mut Errand) -> Option<Lack> {
+        errand.needed.insert(blob);
+        if self.fetches.holds(&blob) {
+            return None;
         }
-        if let Some(source) = self.fetches.want(want, context.me(), context.others, context.clock) {
+        let context = errand.context;
+        let obstacle = origin.and_then(|_| self.obstacle(blob, context)).filter(|_| !errand.is_urgent);
+        let has_login = errand.vault.is_some() || origin == Some(&Origin::Operator);
+        let want = Want {
+            blob,
+            origin,
+            expected: &errand.expected,
+            may_go_outside: obstacle.is_none() && has_login,
+        };
+        if let Some(source) = self.fetches.want(&want, context.me(), context.others, context.clock) {
             let address = |id| context.members.record(&id).and_then(|record| record.profile.address);
-            let supplier = match (source, want.origin) {
-                (Source::Neighbour(id), _) => address(id)
-                    .map_or(Supplier::Broker(id), |address| Supplier::Neighbour(Neighbour { id, address })),
-                (Source::Relay(id), _) => Supplier::Broker(id),
-                (_, Origin::Operator) => Supplier::Broker(release.unchecked().signer()),
-                (_, Origin::Registry { host, repository }) => Supplier::Registry {
+            let supplier = match (source, origin) {
+                (Source::Neighbour(id), _) if let Some(address) = address(id) => {
+                    Supplier::Neighbour(Neighbour { id, address })
+                }
+                (Source::Neighbour(id) | Source::Relay(id), _) => Supplier::Broker(id),
+                (_, Some(Origin::Registry { host, repository })) => Supplier::Registry {
                     host: host.clone(),
                     repository: repository.clone(),
-                    credential: vault.and_then(|vault| vault.credentials.get(host).cloned()),
+                    credential: errand.vault.and_then(|vault| vault.credentials.get(host).cloned()),
                 },
+                _ => Supplier::Broker(errand.release.unchecked().signer()),
             };
-            actions.push(Action::Fetch(want.blob, supplier));
+            errand.actions.push(Action::Fetch(blob, supplier));
         }
-        Err(Lack::of(self.fetches.setback(&want.blob)))
+        let is_coming = |record: &&crate::wire::Record| {
+            record.stock.offers(blob.digest) || record.stock.wanted.contains(&blob.digest.prefix())
+        };
+        Some(match (self.fetches.setback(&blob).cloned(), obstacle) {
+            (_, Some(obstacle)) if !context.others.iter().any(is_coming) => Lack::Trouble(obstacle),
+            (Some(Setback { reason, lasting: true }), _) => Lack::Lasting(reason),
+            (Some(Setback { reason, .. }), _) => Lack::Trouble(reason),
+            (None, _) => Lack::UnderWay,
+        })
+    }
+
+    /// Why the uplink may not be used for a blob now.
+    fn obstacle(&self, blob: Blob, context: &Context) -> Option<String> {
+        let (cost, left) =
+            (self.fetches.cost(&blob), context.budget.map(|budget| budget - self.shelf.meter.total()));
+        match left.filter(|left| cost > *left) {
+            _ if !context.openings.download => Some("the download window is closed".into()),
+            left => {
+                left.map(|left: Bytes| format!("the monthly budget has {left} left, and {cost} is needed"))
+            }
+        }
     }
 
     pub fn loaded(&mut self, tag: String, result: Result<(), Setback>, now: Time) {
-        self.loading = false;
+        self.is_loading = false;
         let before = self.failed_loads.remove(&tag);
-        if let Err(setback) = result {
-            let mut backoff = before.map(|(backoff, _)| backoff).unwrap_or_default();
-            backoff.fail(now);
-            self.failed_loads.insert(tag, (backoff, setback));
+        match result {
+            Ok(()) => drop(self.shelf.unsynced.remove(&tag)),
+            Err(setback) => {
+                let mut backoff = before.map(|(backoff, _)| backoff).unwrap_or_default();
+                backoff.fail(now);
+                self.failed_loads.insert(tag, (backoff, setback));
+            }
         }
     }
 
@@ -173,38 +208,5 @@ impl Supplies {
     pub fn forget_setbacks(&mut self) {
         self.fetches.forget_setbacks();
         self.failed_loads.clear();
-    }
-
-    pub fn prune(
-        &mut self,
-        projects: &BTreeMap<ProjectName, Project>,
-        engine: Option<&EngineView>,
-        actions: &mut Vec<Action>,
-    ) {
-        let papers = projects.values().map(|project| &project.ledger.papers);
-        let is_removed = |release: &Signed<Release>| release.spec.services.is_empty();
-        let in_use = papers.filter(|papers| {
-            !papers.committed().is_some_and(is_removed) || papers.committed() != papers.target()
-        });
-        let releases: Vec<_> = in_use.flat_map(|papers| papers.releases()).collect();
-        let ids: Vec<_> = releases.iter().map(|release| release.id()).collect();
-        if self.kept.as_ref().is_none_or(|(before, _)| *before != ids) {
-            let blobs = releases.iter().flat_map(|release| release.spec.blobs());
-            let blobs: BTreeSet<Digest> = blobs.map(|blob| blob.digest).collect();
-            self.fetches.retain(&blobs);
-            actions.push(Action::Retain(blobs));
-            let images = releases.iter().flat_map(|release| release.spec.images());
-            self.kept = Some((ids, images.map(|image| image.tag()).collect()));
-            self.unloading.clear();
-        }
-        let (Some(engine), Some((_, kept)), false) = (engine, &self.kept, self.loading) else { return };
-        self.loaded.retain(|tag| kept.contains(tag) || engine.tags.contains(tag));
-        for tag in self.loaded.difference(kept) {
-            if engine.containers.iter().all(|container| container.badge.image != *tag)
-                && self.unloading.insert(tag.clone())
-            {
-                actions.push(Action::Unload(tag.clone()));
-            }
-        }
     }
 }

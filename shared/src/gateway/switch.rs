@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::project::{Context, Crew, Project};
-use super::supplies::{Lack, Order, Supplies};
+use super::supplies::{Errand, Lack, Supplies};
 use super::{Action, Applied, Event};
-use crate::placement::{Claims, Room, Tenure, admit};
+use crate::digest::Digest;
+use crate::placement::{Claims, Room, Tenure, admit, is_eligible};
 use crate::pods::{Duty, Pod, Wait};
 use crate::release::{Papers, Release};
 use crate::rollout::Plan;
-use crate::spec::{Copies, Platform};
+use crate::spec::{Blob, Copies, Group, Origin, Platform};
 use crate::trust::{GatewayId, Signed};
 use crate::wire::{Phase, Record};
 
@@ -29,7 +30,8 @@ impl Crew {
 impl Project {
     pub fn follow(&mut self, context: &Context, supplies: &mut Supplies, actions: &mut Vec<Action>) {
         self.give_up_what_was_taken(context.me());
-        self.muster(context);
+        self.stand_in(context);
+ self.muster(context);
         self.needed.clear();
         self.assigned = None;
         let Some((plan, release)) =
@@ -82,6 +84,23 @@ impl Project {
         self.stock_up(&plan, &release, context, supplies, actions);
         self.ask_for_keys(context.clock, actions);
         self.prune();
+    }
+
+    /// A rollout may be held up for days. Meanwhile a lost replica is replaced from the release that runs here.
+    fn stand_in(&mut self, context: &Context) {
+        let papers = &self.ledger.papers;
+        let (Some(plan), Some(applied)) = (papers.plan.as_ref().filter(|plan| !plan.is_proven()), &mut self.ledger.applied) else { return };
+        let Some(release) = papers.release(applied.release) else { return };
+        for seat in plan.placement.seats.iter().filter(|seat| seat.gateway == context.me() && seat.origin.is_some()) {
+            let can_run = |group: &Group| {
+                *group.name == seat.group && matches!(group.copies, Copies::Stateless(_)) && is_eligible(group, context.own).is_ok()
+            };
+            let duty = Duty { release: release.id(), group: seat.group.clone(), slot: seat.slot };
+            if !applied.duties.contains(&duty) && release.spec.groups().iter().any(can_run) {
+                applied.duties.push(duty);
+                applied.assignment = Digest::default();
+            }
+        }
     }
 
     fn muster(&mut self, context: &Context) {
@@ -165,11 +184,14 @@ impl Project {
                 room.take(&group);
             }
         }
-        let mut worst = None;
-        for pod in &self.next.pods {
-            let order = self.order(pod, plan, context);
-            worst = worst.max(supplies.supply(&order, context, &mut self.needed, actions).err());
-        }
+        let mut needed = BTreeSet::new();
+        let worst = self
+            .next
+            .pods
+            .iter()
+            .filter_map(|pod| supplies.supply(pod, &mut self.errand(pod, context, &mut needed, actions)))
+            .max();
+        self.needed = needed;
         match worst {
             Some(Lack::Lasting(reason)) => return Phase::Failed { reason, pods: Vec::new() },
             Some(Lack::Trouble(trouble)) => return Phase::Fetching { trouble: Some(trouble) },
@@ -190,13 +212,27 @@ impl Project {
         Phase::Prepared { interrupts }
     }
 
-    fn order<'a>(&self, pod: &'a Pod, plan: &Plan, context: &Context) -> Order<'a> {
-        let has_heard = |record: &Record| {
-            record.projects.get(&self.name).is_some_and(|status| status.plan >= Some(plan.id()))
-        };
+    fn errand<'a>(
+        &self,
+        pod: &'a Pod,
+        context: &'a Context,
+        needed: &'a mut BTreeSet<Blob>,
+        actions: &'a mut Vec<Action>,
+    ) -> Errand<'a> {
+        let plan = self.ledger.papers.plan.as_ref().map(Plan::id);
+        let has_heard =
+            |record: &Record| record.projects.get(&self.name).is_some_and(|status| status.plan >= plan);
         let unheard = context.others.iter().filter(|record| record.engine_up && !has_heard(record));
-        let may_download = context.openings.download || self.is_urgent();
-        Order { pod, expected: unheard.map(|record| record.id()).collect(), may_download }
+        let (expected, is_urgent) = (unheard.map(|record| record.id()).collect(), self.is_urgent());
+        Errand {
+            context,
+            release: &pod.release,
+            vault: pod.vault.as_deref(),
+            expected,
+            is_urgent,
+            needed,
+            actions,
+        }
     }
 
     /// Keeps what the applied pods need in place, and fetches ahead for a failover or for a home that is away.
@@ -212,24 +248,40 @@ impl Project {
         let duties = spared.map(|(group, _)| Duty { release: release.id(), group: group.clone(), slot: 0 });
         self.spare.assign(duties.collect(), &self.ledger.papers, &context.own.member.platform);
         self.spare.unlock(&self.ledger.keys, context.identity);
-        self.holds.clear();
-        for pod in &self.applied.pods {
-            if supplies
-                .supply(&self.order(pod, plan, context), context, &mut BTreeSet::new(), actions)
-                .is_err()
-            {
-                self.holds.insert(pod.key.clone(), Wait::Supplies);
-            }
-        }
-        for pod in &self.spare.pods {
-            let _ = supplies.supply(&self.order(pod, plan, context), context, &mut BTreeSet::new(), actions);
-        }
-        if plan.proposer == context.me() {
-            let is_away =
-                |group| plan.placement.seats_of(group).any(|seat| !context.members.is_live(&seat.gateway));
-            for group in release.spec.groups().iter().filter(|group| is_away(group.name)) {
-                for (_, service) in &group.services {
-                    supplies.keep_for_others(service.operator_blobs(), release, context, actions);
+        let needed = &mut BTreeSet::new();
+        let mut lacks = |pod| supplies.supply(pod, &mut self.errand(pod, context, needed, actions)).is_some();
+        let holds = self
+            .applied
+            .pods
+            .iter()
+            .filter(|pod| lacks(pod))
+            .map(|pod| (pod.key.clone(), Wait::Supplies))
+            .collect();
+        self.spare.pods.iter().for_each(|pod| _ = lacks(pod));
+        self.holds = holds;
+
+        // A gateway that is away will ask for what only the operator had when the operator is long gone.
+        let is_away =
+            |group| plan.placement.seats_of(group).any(|seat| !context.members.is_live(&seat.gateway));
+        let errand = &mut Errand {
+            context,
+            release,
+            vault: None,
+            expected: Vec::new(),
+            is_urgent: self.is_urgent(),
+            needed,
+            actions,
+        };
+        for group in
+            release.spec.groups().iter().filter(|group| plan.proposer == context.me() && is_away(group.name))
+        {
+            for (_, service) in &group.services {
+                let built = || service.images.values().filter(|image| image.origin == Origin::Operator);
+                for blob in service.file_blobs().chain(built().map(|image| image.config)) {
+                    supplies.fetch(blob, Some(&Origin::Operator), errand);
+                }
+                for layer in built().flat_map(|image| &image.layers) {
+                    supplies.fetch_layer(layer, &Origin::Operator, errand);
                 }
             }
         }

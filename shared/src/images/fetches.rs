@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Failures, Seeker, Source, Stock, choose_source, outside};
+use super::{Failures, Rates, Seeker, Source, Stock, choose_source, outside};
 use crate::clock::{Backoff, Clock};
 use crate::digest::Digest;
 use crate::spec::{Blob, Origin};
@@ -27,73 +27,115 @@ pub struct Setback {
 
 pub struct Want<'a> {
     pub blob: Blob,
-    pub origin: &'a Origin,
+    /// `None` for what only neighbours can have.
+    pub origin: Option<&'a Origin>,
     pub expected: &'a [GatewayId],
-    /// False outside the download window, or without the registry's credentials.
+    /// False outside the download window or the budget, or without the registry's credentials.
     pub may_go_outside: bool,
 }
 
 #[derive(Debug, Default)]
-struct Attempt {
+pub(super) struct Attempt {
+    size: Bytes,
     since: Time,
-    active: Option<Source>,
+    pub active: Option<Source>,
+    /// When the present try began, if its pace is the source's own and not that of a download behind it.
+    timed_from: Option<Time>,
     have: Bytes,
     /// How much there was at the last failure.
     failed_at: Bytes,
-    failures: Failures,
-    backoff: Backoff,
-    setback: Option<Setback>,
-    volunteer: bool,
+    pub failures: Failures,
+    pub backoff: Backoff,
+    pub setback: Option<Setback>,
+    pub volunteer: bool,
     wanted: bool,
+}
+
+impl Attempt {
+    pub fn is_patient(&self, clock: &Clock) -> bool {
+        !clock.reached(self.since + PATIENCE)
+    }
+
+    pub fn start(&mut self, source: Source, is_timed: bool, now: Time) {
+        (self.active, self.timed_from) = (Some(source), is_timed.then_some(now));
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Fetches {
-    held: BTreeSet<Digest>,
-    attempts: BTreeMap<Digest, Attempt>,
+    pub(super) held: BTreeMap<Digest, Bytes>,
+    pub(super) attempts: BTreeMap<Digest, Attempt>,
+    pub(super) rates: Rates,
 }
 
 impl Fetches {
-    pub fn set_held(&mut self, held: BTreeSet<Digest>) {
+    pub fn held(&self) -> &BTreeMap<Digest, Bytes> {
+        &self.held
+    }
+
+    pub fn set_held(&mut self, held: BTreeMap<Digest, Bytes>) {
         self.held = held;
     }
 
     pub fn retain(&mut self, keep: &BTreeSet<Digest>) {
-        self.held.retain(|blob| keep.contains(blob));
+        self.held.retain(|blob, _| keep.contains(blob));
     }
 
     pub fn holds(&self, blob: &Blob) -> bool {
-        self.held.contains(&blob.digest)
+        self.held.contains_key(&blob.digest)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.attempts.is_empty()
     }
 
     pub fn setback(&self, blob: &Blob) -> Option<&Setback> {
         self.attempts.get(&blob.digest)?.setback.as_ref()
     }
 
+    /// What getting this blob would add to the uplink's meter, with the downloads under way here.
+    pub fn cost(&self, blob: &Blob) -> Bytes {
+        let others = self.attempts.iter().filter(|(digest, attempt)| {
+            **digest != blob.digest && attempt.active.is_some_and(Source::is_outside)
+        });
+        let counted = self.attempts.get(&blob.digest).map_or(Bytes(0), |attempt| attempt.failed_at);
+        others.map(|(_, attempt)| attempt.size - attempt.failed_at).sum::<Bytes>() + (blob.size - counted)
+    }
+
+    /// Keeps it for this round.
+    pub(super) fn attempt(&mut self, blob: Blob, now: Time) -> &mut Attempt {
+        let attempt = self.attempts.entry(blob.digest).or_insert_with(|| Attempt {
+            size: blob.size,
+            since: now,
+            ..Attempt::default()
+        });
+        attempt.wanted = true;
+        attempt
+    }
+
     /// Called in each round for each missing blob. Says where to fetch it from, if that should start now.
     pub fn want(&mut self, want: &Want, me: GatewayId, others: &[&Record], clock: &Clock) -> Option<Source> {
         let active: Vec<_> = self.attempts.values().filter_map(|attempt| attempt.active).collect();
-        let attempt = self
-            .attempts
-            .entry(want.blob.digest)
-            .or_insert_with(|| Attempt { since: clock.now, ..Attempt::default() });
-        attempt.wanted = true;
-        attempt.volunteer = want.may_go_outside && !attempt.failures.rules_out(outside(want.origin));
+        let rates = self.rates.clone();
+        let attempt = self.attempt(want.blob, clock.now);
+        attempt.volunteer = want
+            .origin
+            .is_some_and(|origin| want.may_go_outside && !attempt.failures.rules_out(outside(origin)));
         if attempt.active.is_some() || active.len() >= AT_ONCE || !attempt.backoff.is_over(clock) {
             return None;
         }
-        let expected = if want.expected.is_empty() || clock.reached(attempt.since + PATIENCE) {
-            &[]
-        } else {
-            want.expected
-        };
-        let seeker = Seeker { me, others, expected, failures: &attempt.failures };
+        let expected =
+            if !want.expected.is_empty() && attempt.is_patient(clock) { want.expected } else { &[] };
+        let seeker = Seeker { me, others, expected, failures: &attempt.failures, rates: &rates };
         let source = choose_source(want.blob.digest, want.origin, &seeker)?;
         let from_outside = active.iter().filter(|source| source.is_outside()).count();
         if source.is_outside() && (!want.may_go_outside || from_outside >= FROM_OUTSIDE_AT_ONCE) {
             return None;
         }
-        attempt.active = Some(source);
+        let holds_all = |record: &&Record| {
+            source == Source::Neighbour(record.id()) && record.stock.held.contains(&want.blob.digest.prefix())
+        };
+        attempt.start(source, others.iter().any(holds_all), clock.now);
         Some(source)
     }
 
@@ -117,25 +159,36 @@ impl Fetches {
         })
     }
 
-    pub fn finish(&mut self, blob: Digest, result: Result<(), Setback>, now: Time) {
-        let Err(mut setback) = result else {
-            self.attempts.remove(&blob);
-            self.held.insert(blob);
-            return;
-        };
-        let Some(attempt) = self.attempts.get_mut(&blob) else { return };
-        let Some(source) = attempt.active.take() else { return };
-        if attempt.have > attempt.failed_at {
-            (attempt.failed_at, attempt.backoff) = (attempt.have, Backoff::default());
+    /// Returns the bytes that this try took from the uplink.
+    pub fn finish(&mut self, blob: Digest, result: Result<(), Setback>, now: Time) -> Bytes {
+        let Some(attempt) = self.attempts.get_mut(&blob) else { return Bytes(0) };
+        let Some(source) = attempt.active.take() else { return Bytes(0) };
+        let gained = if result.is_ok() { attempt.size } else { attempt.have } - attempt.failed_at;
+        if let Some(start) = attempt.timed_from {
+            self.rates.measure(source, gained, now - start);
         }
-        attempt.failures.count(source);
-        attempt.backoff.fail(now);
-        if source.is_outside() && attempt.backoff.failures.is_multiple_of(4) {
-            attempt.failures.forgive_neighbours();
+        match result {
+            Ok(()) => {
+                self.held.insert(blob, attempt.size);
+                self.attempts.remove(&blob);
+            }
+            Err(mut setback) => {
+                // A flaky uplink breaks the fetcher's download and every follower's. None of them is at fault.
+                if gained > Bytes(0) {
+                    (attempt.failed_at, attempt.backoff) = (attempt.have, Backoff::default());
+                    attempt.failures.forgive(source);
+                }
+                attempt.failures.count(source);
+                attempt.backoff.fail(now);
+                if source.is_outside() && attempt.backoff.failures.is_multiple_of(4) {
+                    attempt.failures.forgive_neighbours();
+                }
+                // One refusal may be a registry's hiccup.
+                setback.lasting &= attempt.failures.rules_out(source);
+                attempt.setback = Some(setback);
+            }
         }
-        // One refusal may be a registry's hiccup.
-        setback.lasting &= attempt.failures.rules_out(source);
-        attempt.setback = Some(setback);
+        if source.is_outside() { gained } else { Bytes(0) }
     }
 
     /// A new release deserves a fresh try.
@@ -148,9 +201,15 @@ impl Fetches {
             self.attempts.iter().filter(|(_, attempt)| keep(attempt)).map(|(blob, _)| blob.prefix()).collect()
         };
         Stock {
-            held: self.held.iter().map(Digest::prefix).collect(),
-            arriving: attempts(|attempt| attempt.active.is_some_and(Source::is_outside)),
+            held: self.held.keys().map(Digest::prefix).collect(),
+            arriving: attempts(|attempt| {
+                attempt.active.is_some_and(|source| source.is_outside() || source == Source::Delta)
+            }),
             wanted: attempts(|attempt| attempt.volunteer),
+            is_downloading: self
+                .attempts
+                .values()
+                .any(|attempt| attempt.active.is_some_and(Source::is_outside)),
         }
     }
 

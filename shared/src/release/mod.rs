@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::names::{ProjectName, ServiceName};
-use crate::spec::{Anchor, Spec};
+use crate::spec::{Anchor, Delta, Image, Service, Spec};
 use crate::trust::{Document, GatewayId, Locker, PublicKey, Signed};
 
 /// Later generations win, and ties break by hash.
@@ -41,6 +41,8 @@ pub struct Release {
     pub homes: BTreeMap<Anchor, Vec<GatewayId>>,
     pub directions: u64,
     pub vault: Vec<Locker>,
+    /// They stay for as long as their layers do, since a gateway may hold a layer only as a delta's tar.
+    pub deltas: Vec<Delta>,
     /// Made by `covey rollback`, and so never rolled back.
     pub is_rollback: bool,
 }
@@ -50,6 +52,17 @@ impl Document for Release {
 }
 
 impl Release {
+    /// Every name under which a store may hold a part of it, for every platform.
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        let files = self
+            .spec
+            .services
+            .values()
+            .flat_map(Service::file_blobs)
+            .chain(self.deltas.iter().map(|delta| delta.patch));
+        self.spec.images().flat_map(Image::digests).chain(files.map(|blob| blob.digest))
+    }
+
     pub fn locker(&self, service: &ServiceName) -> Option<&Locker> {
         self.vault.iter().find(|locker| locker.services.contains(service))
     }

@@ -53,6 +53,18 @@ pub enum Origin {
     Operator,
 }
 
+/// A way to a layer's tar from layers that the site has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delta {
+    /// Its digest is the layer's diff ID.
+    pub tar: Blob,
+    /// In the patch's own order.
+    pub bases: Vec<Layer>,
+    pub patch: Blob,
+    pub origin: Origin,
+}
+
 /// An image for one platform.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,6 +80,11 @@ impl Image {
     /// The config, and the layers after the first `present`.
     pub fn blobs(&self, present: usize) -> impl Iterator<Item = Blob> {
         [self.config].into_iter().chain(self.layers.iter().skip(present).map(|layer| layer.blob))
+    }
+
+    /// Every name under which a store may hold a part of it.
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.blobs(0).map(|blob| blob.digest).chain(self.layers.iter().map(|layer| layer.diff_id))
     }
 
     /// The name under which a gateway's engine holds the image. It leaves the user's own tags alone.

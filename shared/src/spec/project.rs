@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Blob, Condition, Image, Platform, Service, is_default};
+use super::{Condition, Image, Platform, Service, is_default};
 use crate::digest::Digest;
 use crate::names::ServiceName;
 
@@ -39,13 +39,6 @@ impl Spec {
 
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         self.services.values().flat_map(|service| service.images.values())
-    }
-
-    /// For every platform.
-    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
-        self.images()
-            .flat_map(|image| image.blobs(0))
-            .chain(self.services.values().flat_map(Service::file_blobs))
     }
 
     /// Whether another service waits for this one to complete.

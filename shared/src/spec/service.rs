@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Blob, Image, Origin, Platform, is_default};
+use super::{Blob, Image, Platform, is_default};
 use crate::digest::Digest;
 use crate::names::{ProjectName, ServiceName};
 use crate::units::Resources;
@@ -84,12 +84,6 @@ impl Service {
         let host_network =
             self.container.create.pointer("/HostConfig/NetworkMode").is_some_and(|mode| mode == "host");
         fixed_address || host_network || self.hardware || self.engine_ports().next().is_some()
-    }
-
-    /// What only the operator has: its files, and its images if they were built.
-    pub fn operator_blobs(&self) -> impl Iterator<Item = Blob> {
-        let built = self.images.values().filter(|image| image.origin == Origin::Operator);
-        built.flat_map(|image| image.blobs(0)).chain(self.file_blobs())
     }
 
     /// The blobs of its shipped files and configs.

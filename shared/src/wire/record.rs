@@ -6,14 +6,14 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::images::Stock;
+use crate::images::{Month, Stock};
 use crate::names::{ProjectName, ServiceName};
 use crate::placement::{Claims, Fact};
 use crate::pods::{PodKey, PodState, Wait};
 use crate::release::{DirectionsId, ReleaseId};
 use crate::rollout::{GateStatus, PlanId};
 use crate::trust::{GatewayId, Member};
-use crate::units::Resources;
+use crate::units::{Bytes, Resources};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version {
@@ -35,14 +35,16 @@ pub struct Record {
     /// Those of the facts that matter to its projects which hold here.
     pub facts: BTreeSet<Fact>,
     pub stock: Stock,
+    /// Over the uplink.
+    pub downloaded: Option<(Month, Bytes)>,
     pub projects: BTreeMap<ProjectName, ProjectStatus>,
 }
 
 impl Record {
     /// Of a gateway that runs nothing yet.
     pub fn new(version: Version, member: Member, profile: Profile) -> Self {
-        let (load, lost, facts, stock, projects) = Default::default();
-        Self { version, member, profile, engine_up: true, load, lost, facts, stock, projects }
+        let (load, lost, facts, stock, downloaded, projects) = Default::default();
+        Self { version, member, profile, engine_up: true, load, lost, facts, stock, downloaded, projects }
     }
 
     pub fn id(&self) -> GatewayId {

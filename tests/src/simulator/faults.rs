@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use covey_shared::gateway::Input;
+use covey_shared::rollout::Openings;
 use covey_shared::wire::{Message, Phase};
 use rand::RngExt;
 
@@ -121,6 +122,11 @@ impl World {
         }
     }
 
+    pub fn set_windows(&mut self, open: bool) -> Result<()> {
+        let openings = Openings { download: open, switch: open };
+        (0..self.nodes.len()).try_for_each(|node| self.feed(node, vec![Input::Calendar(openings, None)]))
+    }
+
     pub fn end_faults(&mut self) {
         self.faults = Faults::default();
         self.cuts.clear();
@@ -133,11 +139,12 @@ impl World {
             Message::WantProject { .. } => return self.sabotage != Some(Sabotage::Repair),
             Message::Project(dossier) if self.rivals => {
                 if let Some(plan) = &mut dossier.plan {
-                    plan.cleared = self
+                    let cleared = self
                         .nodes
                         .iter()
                         .map(|node| (node.id(), plan.assignment(node.id()).digest()))
                         .collect();
+                    plan.round += u64::from(std::mem::replace(&mut plan.cleared, cleared) != plan.cleared);
                 }
             }
             Message::Record(record) | Message::Hello { record, .. } => {

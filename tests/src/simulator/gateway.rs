@@ -8,7 +8,7 @@ use covey_shared::digest::Digest;
 use covey_shared::gateway::{Action, Gateway, Input, Setup, Stored, Supplier};
 use covey_shared::images::Setback;
 use covey_shared::slack::peer::RuleOnly;
-use covey_shared::spec::{Blob, Platform};
+use covey_shared::spec::{Blob, Layer, Platform};
 use covey_shared::trust::{GatewayId, Identity, Member, Token};
 use covey_shared::units::{Bytes, Millicores, Resources, Time};
 use covey_shared::wire::{Message, Profile, Record};
@@ -77,6 +77,10 @@ impl Node {
         self.disk.last().map(|(_, stored)| stored)
     }
 
+    fn stock(&self) -> Input {
+        Input::Blobs(self.blobs.iter().map(|blob| (*blob, Bytes(1000))).collect())
+    }
+
     pub fn is_in_life(&self, life: u64) -> bool {
         self.agent.is_some() && self.lives == life
     }
@@ -117,6 +121,8 @@ impl World {
                 labels: Default::default(),
             },
             heartbeat: seconds(1),
+            monthly_budget: None,
+            store_limit: Bytes::mib(1),
             seed: self.rng.random(),
         };
         // Through JSON, as on a real disk.
@@ -134,7 +140,7 @@ impl World {
             saving: None,
             is_durable: false,
         });
-        let inputs = vec![Input::Blobs(node.blobs.clone()), node.engine.view()];
+        let inputs = vec![node.stock(), node.engine.view()];
         self.later(at, 5..300, AgentEvent::Connect);
         self.feed(at, inputs)
     }
@@ -197,6 +203,16 @@ impl World {
                     Supplier::Neighbour(neighbour) => Some(neighbour.id),
                     Supplier::Broker(holder) => Some(holder),
                     Supplier::Registry { .. } => None,
+                    Supplier::Delta(delta) => {
+                        let has_base = |base: &Layer| {
+                            node.blobs.contains(&base.blob.digest) || node.blobs.contains(&base.diff_id)
+                        };
+                        anyhow::ensure!(
+                            delta.bases.iter().all(has_base),
+                            "gw{at} applies a delta without its base"
+                        );
+                        Some(node.member.enrolment.gateway)
+                    }
                 };
                 self.later(at, 100..1500, AgentEvent::Fetch { blob, from, tries: 0 });
             }
@@ -208,7 +224,11 @@ impl World {
                 self.feed(at, vec![view])?;
             }
             Action::Retain(keep) => node.blobs.retain(|blob| keep.contains(blob)),
-            Action::Send(..) | Action::Routes(_) | Action::Locks(_) | Action::Tell(_) => {}
+            Action::Send(..)
+            | Action::ShareUplink(_)
+            | Action::Routes(_)
+            | Action::Locks(_)
+            | Action::Tell(_) => {}
         }
         Ok(())
     }
@@ -256,6 +276,7 @@ impl World {
         let holder = from.map(|from| self.neighbour(at, from));
         let has_it = match holder {
             None => true,
+            Some(_) if from == Some(self.nodes[at].id()) => true,
             Some(Some((holder, _))) if holder.blobs.contains(&blob.digest) => true,
             Some(Some((_, agent))) if is_wanted && agent.fetching.contains(&blob.digest) && tries < 100 => {
                 self.later(at, 100..200, AgentEvent::Fetch { blob, from, tries: tries + 1 });
@@ -268,7 +289,9 @@ impl World {
         let mut result = Err(Setback { reason: "its source has gone".into(), lasting: false });
         if has_it && is_wanted {
             node.blobs.insert(blob.digest);
-            *self.downloads.entry(blob.digest).or_default() += u32::from(from.is_none());
+            if from.is_none() {
+                *self.downloads.entry(blob.digest).or_default() += 1;
+            }
             result = Ok(());
         }
         vec![Input::Fetched { blob: blob.digest, result }]

@@ -6,8 +6,8 @@ use covey_shared::names::ProjectName;
 use covey_shared::placement::choose_homes;
 use covey_shared::release::{Directions, Move, Papers, Release};
 use covey_shared::spec::{
-    Access, Blob, Compression, HostPort, Image, Layer, Order, Origin, Protocol, Restart, Scale, Service,
-    Spec, Storage, Update,
+    Access, Blob, Compression, Delta, HostPort, Image, Layer, Order, Origin, Protocol, Restart, Scale,
+    Service, Spec, Storage, Update,
 };
 use covey_shared::trust::Signed;
 use covey_shared::units::Bytes;
@@ -49,6 +49,21 @@ impl Default for Blueprint {
 
 pub(super) fn project() -> Result<ProjectName> {
     Ok("app".parse()?)
+}
+
+/// From each service's committed layer to its new one.
+fn deltas(papers: &Papers, spec: &Spec) -> Vec<Delta> {
+    let delta = |(old, new): (&Image, &Image)| {
+        let tar = Blob { digest: new.layers.first().filter(|_| old != new)?.diff_id, size: Bytes(1000) };
+        let patch = Blob { digest: Digest::of_json(&(old, new)), size: Bytes(10) };
+        Some(Delta { tar, bases: old.layers.clone(), patch, origin: new.origin.clone() })
+    };
+    papers
+        .committed()
+        .iter()
+        .flat_map(|committed| committed.spec.images().zip(spec.images()))
+        .filter_map(delta)
+        .collect()
 }
 
 impl World {
@@ -111,6 +126,7 @@ impl World {
             self.nodes.iter().filter(|node| !node.is_dead).filter_map(|node| node.record.as_ref()).collect();
         let homes = choose_homes(&project, &spec, papers.all_homes(), &records, None)
             .map_err(|problem| anyhow!("{problem:?}"))?;
+        let deltas = deltas(&papers, &spec);
         let release = Release {
             site: self.site.id(),
             project: project.clone(),
@@ -120,6 +136,7 @@ impl World {
             homes: homes.0,
             directions: papers.directions_generation(),
             vault: Vec::new(),
+            deltas,
             is_rollback: false,
         };
         let releases = vec![Signed::new(&release, &self.operator)?.unchecked().clone()];

@@ -71,7 +71,7 @@ impl Tokens {
 }
 
 fn key(pull: Pull) -> Digest {
-    Digest::of_json(&(pull.host, pull.repository, pull.credential))
+    Digest::of_json(&(pull.host, pull.repository, pull.credential, pull.pushes))
 }
 
 fn secret_header(text: String) -> Option<HeaderValue> {
@@ -100,7 +100,10 @@ async fn bearer(
     };
     let realm = parameter("realm").and_then(|realm| Url::parse(&realm).ok());
     let mut realm = realm.ok_or_else(|| pull.bad_answer("its challenge names no token server"))?;
-    let mut fields = vec![("scope", format!("repository:{}:pull", pull.repository))];
+    let mut fields = vec![(
+        "scope",
+        format!("repository:{}:pull{}", pull.repository, if pull.pushes { ",push" } else { "" }),
+    )];
     fields.extend(parameter("service").map(|service| ("service", service)));
     let response = if let Some(Credential::IdentityToken(token)) = pull.credential {
         let grant = [("grant_type", "refresh_token"), ("client_id", "covey"), ("refresh_token", token)];

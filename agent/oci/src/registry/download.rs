@@ -25,7 +25,7 @@ impl Registries {
             return Ok(stream::empty().boxed());
         }
         let what = format!("blob {} of {repository}", blob.digest.short());
-        let pull = Pull { host, repository, credential, what: &what };
+        let pull = Pull { host, repository, credential, what: &what, pushes: false };
         let range = HeaderValue::try_from(format!("bytes={offset}-")).ok().filter(|_| offset > 0);
         let headers = HeaderMap::from_iter(range.map(|range| (RANGE, range)));
         let response = self.get(pull, &format!("blobs/{}", blob.digest), headers).await?;

@@ -1,10 +1,12 @@
-//! A client for the pulling half of the OCI distribution API.
+//! A client for the OCI distribution API.
 
 mod answer;
 mod auth;
+mod deltas;
 mod download;
 mod resolve;
 mod transport;
+mod upload;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::{Response, StatusCode};
 
 use self::auth::Tokens;
+pub use self::deltas::KeptDelta;
 use self::transport::Transport;
 use crate::reference::check_location;
 use crate::{Credential, Error, Result};
@@ -37,6 +40,8 @@ struct Pull<'a> {
     credential: Option<&'a Credential>,
     /// For messages.
     what: &'a str,
+    /// It needs the right to push as well.
+    pushes: bool,
 }
 
 impl Registries {
@@ -49,6 +54,11 @@ impl Registries {
     /// As [`Self::new`], with private CAs in `dir/HOST[:PORT]/*.crt`.
     pub fn with_certificates(insecure: Vec<String>, dir: PathBuf) -> Self {
         Self { transport: Arc::new(Transport::new(insecure, dir)), tokens: Arc::default() }
+    }
+
+    /// Adds to the list given to [`Self::new`].
+    pub fn allow_insecure(&self, more: &[String]) {
+        self.transport.allow_insecure(more);
     }
 
     /// A successful answer for `/v2/REPOSITORY/PATH`, after any logging in, waiting and redirection.

@@ -65,7 +65,7 @@ impl Registries {
     ) -> Result<BTreeMap<Platform, Resolved>> {
         let Reference { host, repository, tag, digest } = Reference::parse(name)?;
         let what = format!("image {name}");
-        let pull = Pull { host: &host, repository: &repository, credential, what: &what };
+        let pull = Pull { host: &host, repository: &repository, credential, what: &what, pushes: false };
         let resolver = Resolver { registries: self, pull, name };
         let top = resolver.manifest(&digest.map_or(tag, |digest| digest.to_string())).await?;
         let mut variants = resolver.variants(top).await?;

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error as StdError;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 use std::{fs, io, iter};
 
+use bytes::Bytes;
 use ipnet::IpNet;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, LOCATION};
-use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, redirect};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -28,7 +29,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_REDIRECTS: usize = 10;
 
 pub(super) struct Transport {
-    insecure: Vec<String>,
+    insecure: RwLock<Vec<String>>,
     certificates: PathBuf,
     /// By host and port, since each has its own CAs, and by whether it is listed as insecure.
     clients: Mutex<BTreeMap<(String, bool), Client>>,
@@ -38,7 +39,13 @@ pub(super) struct Transport {
 
 impl Transport {
     pub fn new(insecure: Vec<String>, certificates: PathBuf) -> Self {
-        Self { insecure, certificates, clients: Mutex::default(), plain: Mutex::default() }
+        Self { insecure: insecure.into(), certificates, clients: Mutex::default(), plain: Mutex::default() }
+    }
+
+    pub fn allow_insecure(&self, more: &[String]) {
+        let mut insecure = self.insecure.write().unwrap_or_else(PoisonError::into_inner);
+        let more: Vec<_> = more.iter().filter(|entry| !insecure.contains(entry)).cloned().collect();
+        insecure.extend(more);
     }
 
     /// The answer, and whether a redirect led to another server for it.
@@ -101,6 +108,19 @@ impl Transport {
         Err(pull.bad_answer(format!("it redirects more than {MOST_REDIRECTS} times")))
     }
 
+    /// No redirect is followed.
+    pub async fn write(
+        &self,
+        registry: &Url,
+        method: Method,
+        url: &Url,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response> {
+        send(self.client(registry, url).await?.request(method, url.clone()).headers(headers).body(body), url)
+            .await
+    }
+
     /// The form holds a secret, so no redirect is followed.
     pub async fn post_form(&self, registry: &Url, url: &Url, form: String) -> Result<Response> {
         let request = self.client(registry, url).await?.post(url.clone());
@@ -129,10 +149,9 @@ impl Transport {
     async fn is_listed(&self, url: &Url) -> bool {
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-        let entries = self
-            .insecure
-            .iter()
-            .map(|entry| entry.trim().trim_start_matches("http://").trim_end_matches('/'));
+        let listed = self.insecure.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let entries =
+            listed.iter().map(|entry| entry.trim().trim_start_matches("http://").trim_end_matches('/'));
         if entries
             .clone()
             .any(|entry| entry.eq_ignore_ascii_case(authority(url)) || entry.eq_ignore_ascii_case(&with_port))

@@ -15,13 +15,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use covey_shared::digest::Digest;
-use covey_shared::spec::Blob;
+use covey_shared::spec::{Blob, Compression, Layer};
+use covey_shared::units::Bytes;
 use tempfile::TempDir;
 use tokio::sync::{Notify, watch};
 
 pub use receive::Receiver;
 
-use crate::layer::{CHUNK, measure};
+use crate::layer::{CHUNK, measure, unpack};
 use crate::{Error, Result};
 
 const PARTIAL: &str = ".partial";
@@ -64,6 +65,38 @@ impl Store {
     /// The complete blobs. A folder that cannot be read has none.
     pub fn blobs(&self) -> BTreeSet<Digest> {
         self.names().unwrap_or_default().iter().filter_map(|name| digest_named(name, "")).collect()
+    }
+
+    /// The complete blobs, with their sizes.
+    pub fn sizes(&self) -> BTreeMap<Digest, Bytes> {
+        let size = |digest: Digest| Some((digest, Bytes(fs::metadata(self.file(&digest, "")).ok()?.len())));
+        self.blobs().into_iter().filter_map(size).collect()
+    }
+
+    /// A layer is held as it was pushed, or as the tar that a delta gave.
+    pub(crate) fn name_of(&self, layer: &Layer) -> Digest {
+        if self.path(&layer.diff_id).is_some() { layer.diff_id } else { layer.blob.digest }
+    }
+
+    /// A layer's tar, to be read in any order. A packed one is unpacked to a file with no name. It blocks.
+    pub fn tar(&self, layer: &Layer) -> Result<File> {
+        let digest = self.name_of(layer);
+        let path = self.path(&digest).ok_or(Error::MissingBlob(digest))?;
+        let open = || match unpack(&path)? {
+            (Compression::None, _) => File::open(&path),
+            (_, mut tar) => {
+                let mut file = tempfile::tempfile_in(self.dir())?;
+                io::copy(&mut BufReader::with_capacity(CHUNK, &mut tar), &mut file)?;
+                file.rewind().map(|()| file)
+            }
+        };
+        // Tars are seldom over four times their packed size.
+        self.check_space(if digest == layer.diff_id {
+            Bytes(0)
+        } else {
+            Bytes(layer.blob.size.0.saturating_mul(4))
+        })?;
+        open().map_err(Error::at(&path))
     }
 
     /// The file of a complete blob.

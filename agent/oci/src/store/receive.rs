@@ -57,7 +57,7 @@ impl Store {
     }
 
     /// Counts what the open receivers have yet to write, too.
-    fn check_space(&self, more: Bytes) -> Result<()> {
+    pub(super) fn check_space(&self, more: Bytes) -> Result<()> {
         let disk = rustix::fs::statvfs(self.dir()).map_err(|error| Error::at(self.dir())(error.into()))?;
         let free = Bytes(disk.f_bavail.saturating_mul(disk.f_frsize));
         let left = |progress: &Progress| Bytes(progress.size) - Bytes(progress.written);
