@@ -89,6 +89,11 @@ impl Settings {
             let line = file[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
             anyhow!("{}\n  {}:{line}", error.message(), path.display())
         })?;
+        ensure!(
+            file.state_dir.as_ref().is_none_or(|dir| dir.is_absolute()),
+            "`state_dir` must be an absolute path, with no ~\n  {}",
+            path.display()
+        );
         Ok(Self {
             config: self.config,
             name: self.name.or(file.name),

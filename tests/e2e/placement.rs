@@ -19,6 +19,7 @@ services:
   meter: {{<<: *base, devices: [/dev/ttyUSB0]}}
   companion: *base
   north: {{<<: *base, volumes: ['shared:/data'], deploy: {{placement: {{constraints: [node.labels.zone == north]}}, {QUICK}}}}}
+  shipper: {{<<: *base, volumes: ['shared:/data:ro'], deploy: {{mode: global, {QUICK}}}}}
   reader: {{<<: *base, volumes: ['shared:/data:ro'], deploy: {{replicas: 1, {QUICK}}}}}
   port: {{<<: *base, ports: [{{published: 90, target: 80, mode: host}}], deploy: {{replicas: 2, {QUICK}}}}}
 volumes: {{shared: }}"
@@ -32,6 +33,7 @@ volumes: {{shared: }}"
     site.deploy("app", &compose)?.success()?;
     let hosts = ["meter", "companion", "north", "reader", "port"]
         .map(|service| hosts_of(&site, service).unwrap_or_default());
+    assert_eq!(hosts_of(&site, "shipper")?, [1, 2, 3]);
     assert_eq!(hosts, [vec![2], vec![2], vec![3], vec![3], vec![2, 3]]);
 
     let each = format!(

@@ -37,6 +37,8 @@ fn a_bad_deploy_changes_nothing() -> Result<()> {
         &site.deploy("other", &web(&format!("image: {image}; ports: ['80:80']")))?,
         &["port 80/tcp is in use"],
     );
+    site.gateway(1).docker(&["create", "--label=com.docker.compose.project=old", &image])?;
+    assert_refused(&site.deploy("old", &web(&format!("image: {image}")))?, &["docker compose -p old down"]);
     assert_refused(&site.covey(&["remove", "nothing"])?, &["no project nothing"]);
     assert_refused(&site.covey(&["rollback", "app"])?, &["no earlier release"]);
     assert_eq!(site.status()?.project("app")?.generation, 1);

@@ -66,6 +66,35 @@ fn no_request_fails_in_a_good_update_a_broken_one_a_scale_down_or_a_move() -> Re
 }
 
 #[test]
+fn no_request_fails_when_files_ports_or_names_change_or_fail_to() -> Result<()> {
+    let site = Site::start(2)?;
+    let image = site.registry().push("web:1", &Image::server("1")?.layer(Layer::busybox()?))?;
+    let deploy = |name: &str, port: u16, start: &str| {
+        let keys = format!("ports: ['{port}:80'], volumes: ['./conf:/conf:ro'], command: sh /conf/start");
+        let compose = format!(
+            "services: {{{name}: {{image: '{image}', {keys}, deploy: {{replicas: 1, update_config: {{monitor: 2s}}}}}}}}"
+        );
+        site.operator().deploy_with("app", &compose, &[("conf/start", start)], &[])
+    };
+    let (good, bad) = ("exec /server", "sleep 1; echo no such table >&2; exit 3");
+    deploy("web", 80, good)?.success()?;
+    under_load(&site, "broken files on another port", || {
+        assert_refused(&deploy("web", 81, bad)?, &["rolled back", "exited with code 3", "no such table"]);
+        Ok(())
+    })?;
+    assert_eq!(
+        site.gateway(host_of(&site, "web")?).docker(&["exec", "app-web-1", "cat", "/conf/start"])?,
+        good
+    );
+
+    under_load(&site, "a broken rename, and a slow one", || {
+        assert_refused(&deploy("www", 80, bad)?, &["rolled back"]);
+        deploy("www", 80, "sleep 4; exec /server")?.success()?;
+        wait_until("the old name to go", PATIENCE, || Ok(hosts_of(&site, "web")?.is_empty()))
+    })
+}
+
+#[test]
 fn a_failed_release_goes_back_with_no_download_unless_it_may_have_migrated_data() -> Result<()> {
     let site = Site::start(1)?;
     let deploy = |version: &str, keys: &str| -> Result<Outcome> {

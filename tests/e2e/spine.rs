@@ -1,12 +1,12 @@
 //! A project's life on a site: deployed, left alone, updated, adopted, booted and removed.
 
 use anyhow::{Result, ensure};
-use covey_tests::images::Image;
+use covey_tests::images::{Image, Layer};
 use covey_tests::rig::{CommandExt, Rig, wait_for, wait_until};
 use covey_tests::site::Site;
 use serde_json::Value;
 
-use crate::{PATIENCE, host_of, running};
+use crate::{PATIENCE, assert_refused, host_of, running};
 
 #[test]
 fn nginx_and_mosquitto_are_deployed_updated_and_removed() -> Result<()> {
@@ -103,6 +103,45 @@ fn a_gateway_adopts_restarts_and_boots_its_own_containers_and_no_others() -> Res
         "the stranger is not ours to start"
     );
     assert_eq!(once()?.map(|it| it.id), finished.map(|it| it.id));
+    Ok(())
+}
+
+#[test]
+fn what_fails_is_restarted_with_those_that_share_its_network_and_a_slow_starter_is_left_to_start()
+-> Result<()> {
+    let site = Site::start(1)?;
+    let (gateway, image) =
+        (site.gateway(1), site.registry().push("box:1", &Image::server("1")?.layer(Layer::busybox()?))?);
+    let compose = format!(
+        "services:
+           tunnel:
+             image: {image}
+             ports: ['80:81']
+             command: [sh, -c, 'trap exit TERM; rm -f /well; (sleep 3; touch /well; sleep 3600) & wait']
+             healthcheck: {{test: 'test -e /well', interval: 200ms, retries: 2}}
+           app: {{image: '{image}', network_mode: 'service:tunnel', environment: {{PORT: 81}}}}"
+    );
+    site.deploy("vpn", &compose)?.success()?;
+    assert_eq!(site.with_agent(1, |agent| agent.log())?.matches("started vpn-tunnel-1").count(), 1);
+
+    let before = running(&site)?;
+    gateway.docker(&["exec", "vpn-tunnel-1", "rm", "/well"])?;
+    wait_until("both to be restarted", PATIENCE, || {
+        Ok(running(&site)?.iter().filter(|now| !before.contains(now)).count() == 2)
+    })?;
+    site.client().wait_for_answer(&gateway.url(80), "1 ", PATIENCE)?;
+
+    let migration = format!(
+        "services:
+           migrate: {{image: '{image}', command: 'false'}}
+           app: {{image: '{image}', depends_on: {{migrate: {{condition: service_completed_successfully}}}}}}"
+    );
+    assert_refused(&site.deploy("db", &migration)?, &["migrate-1 exited with code 1"]);
+    assert_eq!(
+        site.with_agent(1, |agent| agent.log())?.matches("started db-").count(),
+        1,
+        "a migration runs once"
+    );
     Ok(())
 }
 

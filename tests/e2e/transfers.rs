@@ -59,9 +59,9 @@ fn a_download_survives_the_death_of_its_fetcher_and_a_reboot_without_starting_ov
     answers(&site, other, 2)?;
     site.power_on(fetcher)?;
     answers(&site, fetcher, 2)?;
-    // What sat in a socket's buffer at a power cut is lost. Starting over twice would add three quarters.
+    // Up to a second's worth is lost at each power cut. Starting over twice would add three quarters.
     let copies = (site.uplink()? - before).down as f64 / SIZE as f64;
-    assert!(copies < 1.6, "{copies} times the layer's size");
+    assert!(copies < 1.4, "{copies} times the layer's size");
     Ok(())
 }
 

@@ -2,11 +2,15 @@
 mod error;
 mod format;
 mod options;
-use std::{fs::File, io::{Read, Write}, os::unix::fs::FileExt};
 pub use error::Error;
+use format::Frame;
 pub use format::header::{Content, Header, inspect};
 pub use options::{Options, Summary};
-use format::Frame;
+use std::{
+    fs::File,
+    io::{Read, Write},
+    os::unix::fs::FileExt,
+};
 
 pub fn create(_old: &[&File], new: &File, mut out: impl Write, _options: &Options) -> Result<Summary, Error> {
     let header = Header { result: Content::of(new)?, bases: vec![] };
@@ -20,7 +24,12 @@ pub fn create(_old: &[&File], new: &File, mut out: impl Write, _options: &Option
     Ok(Summary { header, patch_size, plain_segments, fast_segments: 0, modelled_segments: 0 })
 }
 
-pub fn apply(_bases: &[&File], mut patch: impl Read, mut out: impl Write, _threads: usize) -> Result<(), Error> {
+pub fn apply(
+    _bases: &[&File],
+    mut patch: impl Read,
+    mut out: impl Write,
+    _threads: usize,
+) -> Result<(), Error> {
     use sha2::Digest;
     let (result, mut hash) = (inspect(&mut patch)?.result, sha2::Sha256::new());
     for _ in 0..result.size.div_ceil(4 << 20) {

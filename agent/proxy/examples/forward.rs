@@ -26,8 +26,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
         _ => return Err("usage: forward LISTEN BACKEND [--http]".into()),
     };
     let listen: std::net::SocketAddr = listen.parse()?;
-    let key =
-        RouteKey { project: "bench".parse()?, service: "web".parse()?, port: Port::Published(listen.port()) };
+    let key = RouteKey {
+        project: "bench".parse()?,
+        to: covey_shared::routes::Destination::Service("web".parse()?),
+        port: Port::Published(listen.port()),
+    };
     let local = vec![Endpoint { container: "backend".parse()?, address: backend.parse()? }];
     let route = Route { listen: [listen].into(), http, local, ..Route::default() };
 

@@ -187,7 +187,7 @@ impl Table {
         });
         self.unbound.send_if_modified(|known| {
             for (key, reason) in unbound.iter().filter(|(key, _)| !known.contains_key(key)) {
-                tracing::warn!("{}/{}: {reason}; it will be tried again", key.project, key.service);
+                tracing::warn!("{}: {reason}; it will be tried again", key.project);
             }
             std::mem::replace(known, unbound) != *known
         });

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use covey_compose::Project;
 use covey_project::Draft;
-use covey_shared::placement::{Fact, facts_of};
+use covey_shared::placement::{Fact, facts_of, has_data};
 use covey_shared::release::Release;
 use covey_shared::spec::Copies;
 use covey_shared::units::Bytes;
+use covey_shared::wire::Record;
 
 use super::compose::Source;
 use super::{note, print, report};
@@ -84,7 +85,17 @@ impl Deploy {
 
         if self.output.is_none() {
             // A build may have taken long, so the site is looked at only now.
-            session.survey(&facts_of(&packed.spec)).await?;
+            let under_compose = Fact::ComposeProject(name.to_string());
+            session
+                .survey(&facts_of(&packed.spec).into_iter().chain([under_compose.clone()]).collect())
+                .await?;
+            if let Some(Record { member, .. }) =
+                session.records.values().find(|record| record.facts.contains(&under_compose))
+            {
+                let help =
+                    format!("run `docker compose -p {name} down` there, which keeps its named volumes");
+                bail!("Docker Compose has containers of {name} on {}\n  help: {help}", member.name);
+            }
             session.read_papers(&[name.clone()].into()).await?;
         } else if session.assume_facts(&name, &packed.spec) {
             note(
@@ -134,6 +145,13 @@ impl Deploy {
     fn remark_on_homes(&self, session: &Session, release: &Release) {
         let papers = session.papers_of(&release.project);
         let (before, homes) = (papers.all_homes(), papers.homes(release));
+        for (name, service) in papers.committed().iter().flat_map(|committed| &committed.spec.services) {
+            if !service.container.anonymous_volumes.is_empty() && !release.spec.services.contains_key(name) {
+                note(format_args!(
+                    "{name} is gone from the file; its anonymous volumes stay, and do not pass to a new name"
+                ));
+            }
+        }
         for group in release.spec.groups().iter().filter(|group| group.copies == Copies::Homed(1)) {
             let Some(home) = homes.home(group, 0) else { continue };
             let (service, at) = (group.name, session.roster.name(&home));
@@ -152,6 +170,17 @@ impl Deploy {
             match (before.home(group, 0), &self.on) {
                 (Some(_), Some(on)) if session.gateway_named(on).ok() != Some(home) => {
                     note(format_args!("{service} stays at its home, {at}; {moving}"))
+                }
+                (None, Some(_))
+                    if let Some(other) = session
+                        .records
+                        .values()
+                        .find(|other| other.id() != home && has_data(group, other)) =>
+                {
+                    note(format_args!(
+                        "{} has volumes of {service}, and {at} does not get their data",
+                        other.member.name
+                    ));
                 }
                 (None, None) if !devices.is_empty() && candidates.count() > 1 => {
                     note(format_args!(

@@ -109,7 +109,7 @@ async fn machine(settings: &Settings, findings: &mut Findings) -> Result<()> {
 }
 
 async fn brokers(site: &Site, identity: &Identity, findings: &mut Findings) -> Result<()> {
-    let (link, mut arrivals) = Link::open(site, identity)?;
+    let (link, mut arrivals) = Link::open(site, identity, None)?;
     link.connect(site, BROKER_PATIENCE)?;
     let mut outcomes = vec![None; site.charter.brokers.len()];
     let deadline = Instant::now() + BROKER_PATIENCE;

@@ -134,6 +134,7 @@ fn project(session: &Session, name: &ProjectName, papers: &Papers) -> Option<Pro
         Verdict::Undone(failure) => ("rolled-back", Some(failure)),
     };
     let mut remarks = Vec::from_iter(failure.map(|failure| format!("failed {}", session.describe(failure))));
+    remarks.extend(session.away_homes(target));
     if let Some(plan) = plan {
         for standing in session.standings(name).iter().filter(|standing| !standing.is_done()) {
             remarks.push(format!(
@@ -287,8 +288,11 @@ fn text(status: &Status) -> String {
             }
         }
         let services = table(["SERVICE", "READY", "CONTAINER", "GATEWAY", "CPU", "MEMORY", "STATE"], rows);
+        let committed = project.committed.filter(|committed| *committed != project.generation);
+        let committed =
+            committed.map(|committed| format!(" (the last committed is {committed})")).unwrap_or_default();
         parts.push(format!(
-            "Project {}: release {}, {}{remarks}\n{services}",
+            "Project {}: release {}, {}{committed}{remarks}\n{services}",
             project.name, project.generation, project.state
         ));
     }

@@ -2,6 +2,7 @@
 
 mod containers;
 mod images;
+mod last_words;
 mod networks;
 mod observe;
 mod request;
@@ -97,7 +98,7 @@ impl Engine {
             .with_request_modifier(move |request| request.map(|_| bollard::body_full(body.clone())))
     }
 
-    /// Every network, volume, container name and published port.
+    /// Every network, volume, container name, published port and Compose project.
     pub async fn facts(&self) -> Result<BTreeSet<Fact>> {
         let all = Some(ListContainersOptionsBuilder::new().all(true).build());
         let volumes = self.docker.list_volumes(None::<ListVolumesOptions>);
@@ -108,6 +109,12 @@ impl Engine {
             networks.into_iter().filter_map(|network| network.name).map(Fact::Network).collect();
         facts.extend(volumes.volumes.into_iter().flatten().map(|volume| Fact::Volume(volume.name)));
         for container in containers {
+            facts.extend(
+                container
+                    .labels
+                    .and_then(|mut labels| labels.remove("com.docker.compose.project"))
+                    .map(Fact::ComposeProject),
+            );
             facts.extend(
                 container
                     .names

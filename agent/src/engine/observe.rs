@@ -179,9 +179,10 @@ impl Observer {
             }
             let before = self.seen.remove(&id);
             let inspected = found(self.engine.docker.inspect_container(id.as_str(), None).await)?;
-            let Some(mut now) = inspected.and_then(|inspected| read(inspected, &unreachable)) else {
-                continue;
-            };
+            let Some(inspected) = inspected else { continue };
+            let last_words = self.engine.last_words(&inspected).await;
+            let Some(mut now) = read(inspected, &unreachable) else { continue };
+            now.container.last_words = last_words;
             if let Some(mut before) =
                 before.filter(|before| before.container.run == now.container.run && now.pid.is_some())
             {
@@ -258,6 +259,7 @@ fn read(inspected: ContainerInspectResponse, unreachable: &BTreeSet<String>) -> 
         address,
         listening: false,
         unlocked: false,
+        last_words: String::new(),
     };
     let pid = state.pid.filter(|_| status == State::Running);
     Some(Seen { container, pid, guest_of: mode.strip_prefix("container:").map(Into::into), probe: None })

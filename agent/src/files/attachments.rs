@@ -51,12 +51,18 @@ impl Files {
             .iter()
             .flat_map(|pod| &pod.service.container.files)
             .map(|file| self.attachment(project, file));
-        let keep: BTreeSet<_> =
-            files.chain(pods.iter().map(|pod| self.lock(project, &pod.key, pod.hash))).collect();
+        let folders = pods
+            .iter()
+            .flat_map(|pod| pod.service.container.shipped.iter().map(|shipped| self.folder_of(pod, shipped)));
+        let keep: BTreeSet<_> = files
+            .chain(folders)
+            .chain(pods.iter().map(|pod| self.lock(project, &pod.key, pod.hash)))
+            .collect();
         for entry in fs::read_dir(self.attachments(project)).into_iter().flatten() {
             let path = entry?.path();
             if !keep.contains(&path) {
-                fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+                let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+                removed.with_context(|| format!("cannot remove {}", path.display()))?;
             }
         }
         Ok(())

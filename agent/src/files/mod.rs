@@ -12,7 +12,7 @@ use covey_oci::Store;
 use covey_shared::digest::Digest;
 use covey_shared::names::ProjectName;
 use covey_shared::pods::{Pod, PodKey};
-use covey_shared::spec::{AnonymousVolume, File};
+use covey_shared::spec::{AnonymousVolume, File, Shipped};
 use parking_lot::Mutex;
 
 pub use self::cargo::Place;
@@ -40,7 +40,7 @@ impl Files {
 
     /// For reading and writing by the agent, which a link that a container left must not lead astray.
     pub fn shipped_within(&self, project: &ProjectName, path: &str) -> Result<PathBuf> {
-        let (top, place) = (self.shipped(project, "."), self.shipped(project, path));
+        let (top, place) = (place(&self.folder(project), "."), place(&self.folder(project), path));
         let link = place
             .ancestors()
             .skip(1)
@@ -51,8 +51,14 @@ impl Files {
         Ok(place)
     }
 
-    fn shipped(&self, project: &ProjectName, path: &str) -> PathBuf {
-        self.folder(project).join("files").join(path).components().collect()
+    /// The project's folder, or one for this bundle alone.
+    fn folder_of(&self, pod: &Pod, shipped: &Shipped) -> PathBuf {
+        match shipped.bundle.filter(|_| pod.release.spec.has_own_files(&pod.service)) {
+            Some(bundle) => {
+                self.attachments(&pod.release.project).join(format!("{}.files", bundle.digest.hex()))
+            }
+            None => self.folder(&pod.release.project),
+        }
     }
 
     fn attachments(&self, project: &ProjectName) -> PathBuf {
@@ -78,7 +84,11 @@ impl Files {
             .map(|volume| bind(volume_name(pod, volume).into(), &volume.target, &volume.options.join(",")));
         let shipped = container.shipped.iter();
         let shipped = shipped.map(|shipped| {
-            bind(self.shipped(project, &shipped.path), &shipped.target, &shipped.options.join(","))
+            bind(
+                place(&self.folder_of(pod, shipped), &shipped.path),
+                &shipped.target,
+                &shipped.options.join(","),
+            )
         });
         let files =
             container.files.iter().map(|file| bind(self.attachment(project, file), &file.target, "ro"));
@@ -94,7 +104,7 @@ impl Files {
         for shipped in &pod.service.container.shipped {
             let bundle = shipped.bundle.map(|bundle| bundle.digest);
             conflicts.extend(shipped::install(
-                &self.folder(&pod.release.project),
+                &self.folder_of(pod, shipped),
                 &shipped.path,
                 bundle,
                 &self.store,
@@ -102,6 +112,10 @@ impl Files {
         }
         Ok(conflicts)
     }
+}
+
+fn place(folder: &Path, shipped: &str) -> PathBuf {
+    folder.join("files").join(shipped).components().collect()
 }
 
 /// The same in every release, so that a replica's data outlives updates.

@@ -64,10 +64,19 @@ struct State {
 }
 
 impl Link {
-    pub fn open(site: &Site, identity: &Identity) -> Result<(Self, mpsc::Receiver<Arrival>)> {
+    /// `instance` tells apart the commands that use one key at once; the default is random.
+    pub fn open(
+        site: &Site,
+        identity: &Identity,
+        instance: Option<u32>,
+    ) -> Result<(Self, mpsc::Receiver<Arrival>)> {
         let mut rng = random::rng()?;
-        // MQTT promises only 23 characters. One key may be in use by several commands at once.
-        let client_id = format!("covey{:.8}{:08x}", identity.public().to_string(), rng.next_u32());
+        // MQTT promises only 23 characters.
+        let client_id = format!(
+            "covey{:.8}{:08x}",
+            identity.public().to_string(),
+            instance.unwrap_or_else(|| rng.next_u32())
+        );
         let envelope = Envelope::new(site, identity.clone());
         let filters = envelope.filters(std::iter::empty()).into_iter().collect();
         let ((arrivals, receiver), (clients, seen, pulls)) = (mpsc::channel(256), Default::default());

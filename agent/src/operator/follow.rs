@@ -7,9 +7,10 @@ use anyhow::{Result, bail};
 use covey_shared::digest::Digest;
 use covey_shared::images::Source;
 use covey_shared::names::ProjectName;
+use covey_shared::pods::PodState;
 use covey_shared::release::{Directions, Release};
 use covey_shared::rollout::{Failure, Plan, Standing, Verdict};
-use covey_shared::spec::Origin;
+use covey_shared::spec::{Copies, Origin};
 use covey_shared::trust::{GatewayId, Signed};
 use covey_shared::wire::{Dossier, Message, Phase, ProjectStatus};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -119,10 +120,18 @@ impl Session {
         let project = &release.project;
 
         let dossier = self.adopt(project, Some(release));
+        self.away_homes(release)
+            .iter()
+            .for_each(|remark| note(format_args!("{remark}, so this release is not tried there")));
         let is_committed =
             self.follow(dossier, *patience.timeout, |this| this.outcome(release, patience.detach)).await?;
         for (record, status) in self.statuses(project) {
             let name = &record.member.name;
+            for pod in status.pods.iter().filter(|_| is_committed) {
+                if let PodState::Failing(why) = &pod.state {
+                    note(format_args!("{} on {name} is failing: it {}", pod.name, printable(why)));
+                }
+            }
             status.conflicts.iter().for_each(|path| {
                 note(format_args!("{name} kept {path:?} as a container wrote it, in place of the release's"))
             });
@@ -154,8 +163,13 @@ impl Session {
             return self.has_handed_over(release).then_some(Ok(true));
         }
         if let Some(winner) = papers.target().map(|target| target.id()).filter(|target| *target > id) {
+            let rival = if winner.generation == id.generation {
+                "another made at the same time".into()
+            } else {
+                winner.to_string()
+            };
             return fail(format!(
-                "{id} of {project} was overtaken by another deploy, of {winner}\n  help: deploy again if yours should win"
+                "{id} of {project} was overtaken by {rival}\n  help: deploy again if yours should win"
             ));
         }
         let mut refusals = self
@@ -210,6 +224,21 @@ impl Session {
                 .any(|record| record.stock.wanted.contains(&blob.prefix()) || record.stock.offers(blob))
         };
         !self.only_ours(release).any(is_wanted)
+    }
+
+    pub fn away_homes(&self, release: &Release) -> Vec<String> {
+        let (homes, gateways) = (self.papers_of(&release.project).homes(release), self.gateways());
+        let mut remarks = Vec::new();
+        for group in release.spec.groups() {
+            let Copies::Homed(count) = group.copies else { continue };
+            let away = (0..count)
+                .filter_map(|slot| homes.home(&group, slot))
+                .filter(|home| gateways.iter().all(|live| live.id() != *home));
+            remarks.extend(away.map(|home| {
+                format!("{} waits for its home, {}, which is away", group.name, self.roster.name(&home))
+            }));
+        }
+        remarks
     }
 
     pub fn describe(&self, failure: &Failure) -> String {

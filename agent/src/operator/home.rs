@@ -1,9 +1,12 @@
 //! `COVEY_HOME`: each site's keys, and what was last heard of it, which saves asking again.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use covey_shared::digest::Digest;
 use covey_shared::names::SiteName;
 use covey_shared::trust::{Broker, Identity, Site};
 use serde::de::DeserializeOwned;
@@ -88,6 +91,28 @@ impl Home {
 
     pub fn folder(&self) -> &PathBuf {
         &self.folder
+    }
+
+    /// A number that no other running command has, for as long as the file is held. Brokers remember each
+    /// client id that they have seen, so the same few are used again.
+    pub fn take_seat(&self) -> Result<(u32, File)> {
+        let seats = self.folder.join("seats");
+        disk::private_folder(&seats)?;
+        for path in (0..1000).map(|number| seats.join(number.to_string())) {
+            let seat = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+            if seat.try_lock().is_ok() {
+                // A copy of the keys on another machine has other inodes and times.
+                let folder = fs::metadata(&seats)?;
+                let place = (
+                    sysinfo::System::host_name().ok(),
+                    path.to_string_lossy(),
+                    folder.ino(),
+                    folder.created().ok(),
+                );
+                return Ok((Digest::of_json(&place).prefix() as u32, seat));
+            }
+        }
+        bail!("too many covey commands are running")
     }
 
     /// The gateways have the same, so a copy that cannot be read or written is no loss.

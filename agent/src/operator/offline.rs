@@ -93,7 +93,7 @@ impl Session {
         let is_needed = |fact: &Fact| match fact {
             Fact::Device(_) | Fact::Network(_) => true,
             Fact::Volume(name) => spec.volumes.get(name) == Some(&Resource::External),
-            Fact::PortTaken(..) | Fact::NameTaken(_) => false,
+            Fact::PortTaken(..) | Fact::NameTaken(_) | Fact::ComposeProject(_) => false,
         };
         let assumed: Vec<_> =
             facts_of(spec).difference(&known).filter(|fact| is_needed(fact)).cloned().collect();

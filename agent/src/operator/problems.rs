@@ -38,6 +38,19 @@ pub fn explain(
             let help = format!("{}; or give it another home with {}", remedy(&refusal), moving(&service));
             (service, format!("cannot run at its home, {}: {refusal}", roster.name(&home)), help)
         }
+        Problem::ChoiceRefuses { service, gateway, refusal } => (
+            service,
+            format!("belongs on {}, and cannot run there: {refusal}", roster.name(&gateway)),
+            remedy(&refusal).into(),
+        ),
+        Problem::DraggedEverywhere { service, by } => {
+            let help = "give `mode: global` to every service that shares its namespaces or `volumes_from`, or to none";
+            (
+                service,
+                format!("would have to run on every gateway, along with the global service \"{by}\""),
+                help.into(),
+            )
+        }
         Problem::TornHome { service, ties } => {
             let ties: Vec<_> = ties
                 .iter()

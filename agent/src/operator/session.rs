@@ -43,6 +43,7 @@ pub struct Session {
     pub is_patient: bool,
     /// Locked, and shared with other commands.
     using_blobs: File,
+    _seat: File,
     link: Link,
     arrivals: mpsc::Receiver<Arrival>,
     /// Each broker that has been tried, with its trouble.
@@ -54,13 +55,15 @@ pub struct Session {
 impl Session {
     /// It connects with its first survey.
     pub fn open(home: Home) -> Result<Self> {
-        let (link, arrivals) = Link::open(&home.site, &home.identity)?;
+        let (instance, seat) = home.take_seat()?;
+        let (link, arrivals) = Link::open(&home.site, &home.identity, Some(instance))?;
         let blobs = home.folder().join("blobs");
         let (store, using_blobs) = (Store::open(&blobs)?, File::open(&blobs)?);
         using_blobs.lock_shared()?;
         Ok(Self {
             store,
             using_blobs,
+            _seat: seat,
             rng: random::rng()?,
             roster: home.recall("roster"),
             records: BTreeMap::new(),
@@ -184,7 +187,12 @@ impl Session {
         };
         let troubles: Vec<_> =
             brokers.map(|(index, broker)| format!("{broker}: {}", trouble(index))).collect();
-        let help = "check the network, and that the broker, or the agent that hosts it, is running";
+        let help = match &self.home.site.charter.brokers[..] {
+            [Broker::BuiltIn { host, .. }] if host == "127.0.0.1" => {
+                "its agent is not running; start it with `covey agent` or `covey up`"
+            }
+            _ => "check the network, and that the broker, or the agent that hosts it, is running",
+        };
         format!("cannot reach a broker of site {site}: {}\n  help: {help}", troubles.join("; "))
     }
 

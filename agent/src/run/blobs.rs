@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use covey_oci::{Credential, Store};
+use covey_oci::{Credential, Receiver, Store};
 use covey_shared::digest::Digest;
 use covey_shared::gateway::{Input, Supplier};
 use covey_shared::images::Setback;
@@ -83,9 +83,22 @@ impl Fetches {
 
 async fn fetch(drivers: &Drivers, blob: Blob, supplier: &Supplier) -> Result<()> {
     let mut receiver = drivers.store.receive(blob).await?;
+    while receiver.offset() < blob.size.0 {
+        let before = receiver.offset();
+        fetch_more(drivers, blob, supplier, &mut receiver).await?;
+        ensure!(receiver.offset() > before, "it has no more than {before} of {} bytes", blob.size.0);
+    }
+    Ok(receiver.finish().await?)
+}
+
+async fn fetch_more(
+    drivers: &Drivers,
+    blob: Blob,
+    supplier: &Supplier,
+    receiver: &mut Receiver,
+) -> Result<()> {
     let offset = receiver.offset();
     let chunks: BoxStream<Result<Bytes>> = match supplier {
-        _ if offset == blob.size.0 => futures_util::stream::empty().boxed(),
         Supplier::Neighbour(from) => {
             let stream = drivers.peers.open(*from, &Purpose::Blob { digest: blob.digest, offset }).await?;
             ReaderStream::with_capacity(stream, CHUNK).err_into().boxed()
@@ -95,9 +108,10 @@ async fn fetch(drivers: &Drivers, blob: Blob, supplier: &Supplier) -> Result<()>
         Supplier::Registry { host, repository, credential } => {
             let credential: Option<Credential> =
                 credential.clone().map(serde_json::from_value).transpose()?;
+            let end = drivers.pace.as_ref().map_or(u64::MAX, |pace| offset.saturating_add(pace.slice()));
             drivers
                 .registries
-                .blob(host, repository, blob, offset, credential.as_ref())
+                .slice(host, repository, blob, offset..end, credential.as_ref())
                 .await?
                 .err_into()
                 .boxed()
@@ -106,8 +120,7 @@ async fn fetch(drivers: &Drivers, blob: Blob, supplier: &Supplier) -> Result<()>
     // Whatever has piled up during a write goes into the next, since each is a trip to another thread.
     let pace =
         drivers.pace.as_ref().filter(|_| matches!(supplier, Supplier::Registry { .. } | Supplier::Broker(_)));
-    let (mut chunks, mut reported) =
-        (chunks.ready_chunks(if pace.is_some() { 1 } else { 16 }), Instant::now());
+    let (mut chunks, mut reported) = (chunks.ready_chunks(if pace.is_some() { 1 } else { 16 }), None);
     // Unpacking a delta's bases can take long on a slow card, and always ends.
     let patience = if matches!(supplier, Supplier::Delta(_)) { Duration::MAX } else { STALL };
     while let Some(ready) =
@@ -116,8 +129,8 @@ async fn fetch(drivers: &Drivers, blob: Blob, supplier: &Supplier) -> Result<()>
         let mut bytes = Vec::new();
         let read = ready.into_iter().try_for_each(|chunk| chunk.map(|chunk| bytes.extend_from_slice(&chunk)));
         receiver.write(&bytes).await?;
-        if read.is_err() || reported.elapsed() >= REPORT {
-            reported = Instant::now();
+        if read.is_err() || reported.is_none_or(|then: Instant| then.elapsed() >= REPORT) {
+            reported = Some(Instant::now());
             drivers.tell(Input::Advanced { blob: blob.digest, have: units::Bytes(receiver.offset()) }).await;
         }
         read?;
@@ -125,7 +138,7 @@ async fn fetch(drivers: &Drivers, blob: Blob, supplier: &Supplier) -> Result<()>
             pace.pay_for(bytes.len()).await;
         }
     }
-    Ok(receiver.finish().await?)
+    Ok(())
 }
 
 /// The tar, as it is rebuilt on another thread. That thread ends when the stream is dropped.

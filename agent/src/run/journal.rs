@@ -1,14 +1,14 @@
 //! The agent's log. Each line is a change; what merely goes on is said once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use std::time::{Duration, Instant};
 
 use covey_shared::gateway::Event;
 use covey_shared::rollout::Verdict;
-use covey_shared::routes::{Port, RouteKey};
+
 use covey_shared::trust::Site;
-use tokio::sync::watch;
+
 use tracing::{info, warn};
 
 /// The built-in broker may be this agent's own, and still starting.
@@ -72,19 +72,5 @@ impl Journal {
                 }
             },
         }
-    }
-}
-
-pub async fn report_unbound_ports(mut unbound: watch::Receiver<BTreeMap<RouteKey, String>>) {
-    let mut before = BTreeMap::new();
-    while unbound.changed().await.is_ok() {
-        let now = unbound.borrow_and_update().clone();
-        for (RouteKey { project, service, port }, why) in
-            now.iter().filter(|(key, _)| !before.contains_key(*key))
-        {
-            let (Port::Published(port) | Port::Inner(port, _)) = port;
-            warn!("{project}/{service}: cannot listen on port {port}: {why}; it is tried again");
-        }
-        before = now;
     }
 }

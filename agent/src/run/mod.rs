@@ -107,7 +107,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
 
     let (signals, mut inbox) = mpsc::channel(256);
     let (errands, errand_box) = mpsc::channel(256);
-    let (link, mut arrivals) = Link::open(&site, &identity)?;
+    let (link, mut arrivals) = Link::open(&site, &identity, None)?;
     link.connect(&site, settings.heartbeat())?;
     let (store, peers) = (Store::open(state.folder().join("blobs"))?, Peers::new(&identity)?);
     let drivers = Arc::new(Drivers {
@@ -136,7 +136,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         .as_ref()
         .map_or(Bytes(host.disk().map_or(u64::MAX, |(_, total)| total.0 / 10)), |limit| limit.0);
     tokio::spawn(sensors::run(drivers.clone(), host));
-    tokio::spawn(journal::report_unbound_ports(drivers.proxy.unbound()));
+
     network::start(&drivers, &site, name.clone());
 
     let machine = resources::capacity()?;

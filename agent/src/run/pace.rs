@@ -20,6 +20,11 @@ impl Pace {
         Self { per_second, state: Mutex::new((1, Instant::now())) }
     }
 
+    /// How much to ask for at a time. The kernel takes all that was asked for at the link's full rate.
+    pub fn slice(&self) -> u64 {
+        self.per_second.0.max(128 << 10)
+    }
+
     pub fn share_among(&self, gateways: u32) {
         self.state.lock().0 = gateways;
     }

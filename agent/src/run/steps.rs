@@ -64,12 +64,7 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
             engine.create(&pod, &name, &badge, &provisions).await
         }
         Step::Start { container, pod } => {
-            let installed = pod.clone();
-            let paths = spawn_blocking(move || files.install(&installed)).await??;
-            if !paths.is_empty() {
-                tracing::warn!("{project}: kept what a container wrote in place of the release's {paths:?}");
-                drivers.tell(Input::Conflicts { project: project.clone(), paths }).await;
-            }
+            install(drivers, &pod).await?;
             let resolvers = join_networks(drivers, &engine, &pod).await?;
             engine.start(&container, &pod, !resolvers.is_empty()).await?;
             tracing::info!("{project}: started {}", pod.name());
@@ -85,11 +80,25 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
             neighbours::copy_data(drivers, project, &pods, from, number).await
         }
         Step::Tidy(pods) => {
+            // A release that failed may have changed files under a container that never stopped.
+            for pod in &pods {
+                install(drivers, pod).await?;
+            }
             engine.tidy_networks(project, &pods).await?;
             let project = project.clone();
             spawn_blocking(move || files.tidy(&project, &pods)).await?
         }
     }
+}
+
+async fn install(drivers: &Drivers, pod: &Pod) -> Result<()> {
+    let (files, installed, project) = (drivers.files.clone(), pod.clone(), pod.release.project.clone());
+    let paths = spawn_blocking(move || files.install(&installed)).await??;
+    if !paths.is_empty() {
+        tracing::warn!("{project}: kept what a container wrote in place of the release's {paths:?}");
+        drivers.tell(Input::Conflicts { project, paths }).await;
+    }
+    Ok(())
 }
 
 /// Returns the agent's resolvers on the pod's networks, if the project needs them.

@@ -91,7 +91,7 @@ impl Gateway {
                 held.any(|own| (own.port, own.protocol) == (*port, *protocol))
             }
             Fact::NameTaken(name) => containers.any(|container| container.name == *name),
-            Fact::Device(_) | Fact::Network(_) | Fact::Volume(_) => false,
+            Fact::Device(_) | Fact::Network(_) | Fact::Volume(_) | Fact::ComposeProject(_) => false,
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::pods::{Container, Duty, EngineView, Keeper, Pod, PodKey, Scene, Wait}
 use crate::release::{Directions, ReleaseId};
 use crate::rollout::{Openings, Paces, Plan, Verdict};
 use crate::routes::{Routes, Targets};
-use crate::spec::Blob;
+use crate::spec::{Blob, HostPort};
 use crate::trust::{GatewayId, Identity, Signed};
 use crate::units::{Bytes, Time};
 use crate::wire::{Phase, ProjectStatus, Record};
@@ -146,7 +146,9 @@ impl Project {
         let (papers, urgent) = (&self.ledger.papers, self.is_urgent());
         let paces =
             papers.plan.as_ref().map(|plan| self.paces(plan, &self.followers(context))).unwrap_or_default();
+        let applied = self.ledger.applied.as_ref().and_then(|applied| papers.release(applied.release));
         let scene = Scene {
+            release: applied.map(|release| &**release),
             me: context.me(),
             pods: &self.applied.pods,
             containers: &containers,
@@ -158,7 +160,7 @@ impl Project {
             memory_available: context.memory_available,
             clock: context.clock,
         };
-        let applied = self.ledger.applied.as_ref().and_then(|applied| papers.release(applied.release));
+
         let outcome =
             applied.and(context.engine).map(|_| self.keeper.reconcile(&mut self.ledger.journal, &scene));
 
@@ -166,9 +168,17 @@ impl Project {
             outcome.as_ref().map_or((&[][..], &[][..]), |now| (&now.serving, &now.standby));
         let mut claims = Claims::of(self.applied.pods.iter().map(|pod| &*pod.service));
         if let Some(release) = applied {
-            routes.add(release, &self.applied.pods, &Targets { serving, standby, others: &others });
+            let targets = Targets { serving, standby, others: &others };
+            routes.add_names(release, &self.applied.pods, &targets);
+            // The committed release's ports stay open until another is committed.
+            [release]
+                .into_iter()
+                .chain(papers.committed())
+                .for_each(|release| routes.publish(release, &targets));
             claims.add(&Claims::of_proxy(&release.spec));
         }
+        let ports = serving.iter().chain(standby).flat_map(|container| &container.badge.proxied_ports);
+        let published = ports.map(HostPort::socket).collect();
         let serving = serving.iter().map(|container| container.badge.pod.service.clone()).collect();
         let (phase, pods, gate) =
             outcome.map_or((Phase::Switching, Vec::new(), Default::default()), |outcome| {
@@ -187,6 +197,7 @@ impl Project {
             claims,
             pods,
             serving,
+            published,
             gate,
             left: self.left(context, &containers),
             arrived: self.ledger.arrived.clone(),

@@ -54,7 +54,8 @@ impl Project {
         self.shift(&mut plan);
         self.seat(&mut plan, context, followers)?;
         let paces = self.paces(&plan, followers);
-        if let Some(verdict) = judge(&plan, &target, &self.standings(&plan, followers), &paces) {
+        let committed = self.ledger.papers.committed().map(|committed| &**committed);
+        if let Some(verdict) = judge(&plan, &target, committed, &self.standings(&plan, followers), &paces) {
             if verdict == Verdict::Committed {
                 let is_change =
                     self.ledger.papers.committed().is_some_and(|before| before.spec != target.spec);

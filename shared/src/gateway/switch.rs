@@ -31,7 +31,7 @@ impl Project {
     pub fn follow(&mut self, context: &Context, supplies: &mut Supplies, actions: &mut Vec<Action>) {
         self.give_up_what_was_taken(context.me());
         self.stand_in(context);
- self.muster(context);
+        self.muster(context);
         self.needed.clear();
         self.assigned = None;
         let Some((plan, release)) =
@@ -89,11 +89,19 @@ impl Project {
     /// A rollout may be held up for days. Meanwhile a lost replica is replaced from the release that runs here.
     fn stand_in(&mut self, context: &Context) {
         let papers = &self.ledger.papers;
-        let (Some(plan), Some(applied)) = (papers.plan.as_ref().filter(|plan| !plan.is_proven()), &mut self.ledger.applied) else { return };
+        let (Some(plan), Some(applied)) =
+            (papers.plan.as_ref().filter(|plan| !plan.is_proven()), &mut self.ledger.applied)
+        else {
+            return;
+        };
         let Some(release) = papers.release(applied.release) else { return };
-        for seat in plan.placement.seats.iter().filter(|seat| seat.gateway == context.me() && seat.origin.is_some()) {
+        for seat in
+            plan.placement.seats.iter().filter(|seat| seat.gateway == context.me() && seat.origin.is_some())
+        {
             let can_run = |group: &Group| {
-                *group.name == seat.group && matches!(group.copies, Copies::Stateless(_)) && is_eligible(group, context.own).is_ok()
+                *group.name == seat.group
+                    && matches!(group.copies, Copies::Stateless(_))
+                    && is_eligible(group, context.own).is_ok()
             };
             let duty = Duty { release: release.id(), group: seat.group.clone(), slot: seat.slot };
             if !applied.duties.contains(&duty) && release.spec.groups().iter().any(can_run) {

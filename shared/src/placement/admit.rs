@@ -20,6 +20,8 @@ pub enum Fact {
     Volume(String),
     PortTaken(u16, Protocol),
     NameTaken(String),
+    /// Docker Compose has containers of a project with this name.
+    ComposeProject(String),
 }
 
 /// The facts that placing a spec depends on.

@@ -29,7 +29,12 @@ pub fn choose_homes(
             }
             let home = match homes.home(group, slot) {
                 Some(home) => check(spec, group, &rooms, home)?,
-                None => choose(spec, group, slot, &rooms, told)?,
+                None => choose(spec, group, slot, &rooms, told).map_err(|problem| match problem {
+                    Problem::HomeRefuses { service, home, refusal } => {
+                        Problem::ChoiceRefuses { service, gateway: home, refusal }
+                    }
+                    other => other,
+                })?,
             };
             rooms.iter_mut().filter(|room| room.id() == home).for_each(|room| room.take(group));
             homes.set(group, slot, home);
@@ -57,8 +62,11 @@ fn choose(
         return check(spec, group, rooms, told);
     }
     // Volumes that Docker Compose or `--each` left behind are somebody's data.
-    let with_data: Vec<_> =
-        rooms.iter().filter(|room| room.copies(group) == 0 && has_data(group, room)).map(Room::id).collect();
+    let with_data: Vec<_> = rooms
+        .iter()
+        .filter(|room| room.copies(group) == 0 && has_data(group, room.record))
+        .map(Room::id)
+        .collect();
     let copies_left = match group.copies {
         Copies::Homed(count) => count - slot,
         _ => 1,
@@ -79,8 +87,8 @@ fn choose(
     })
 }
 
-fn has_data(group: &Group, room: &Room) -> bool {
+pub fn has_data(group: &Group, gateway: &Record) -> bool {
     group.services.iter().flat_map(|(_, service)| &service.storage).any(|(storage, _)| {
-        matches!(storage, Storage::Volume(name) if room.record.facts.contains(&Fact::Volume(name.clone())))
+        matches!(storage, Storage::Volume(name) if gateway.facts.contains(&Fact::Volume(name.clone())))
     })
 }

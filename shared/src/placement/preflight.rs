@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Claims, Fact, Placement, Refusal, Request, Room, place};
 use crate::names::ServiceName;
-use crate::spec::{Anchor, HostPort};
+use crate::spec::{Anchor, HostPort, Scale};
 use crate::trust::GatewayId;
 
 #[derive(Debug, PartialEq)]
@@ -20,6 +20,12 @@ pub enum Problem {
         home: GatewayId,
         refusal: Refusal,
     },
+    /// The operator, or volumes that are there already, chose a gateway that will not do.
+    ChoiceRefuses {
+        service: ServiceName,
+        gateway: GatewayId,
+        refusal: Refusal,
+    },
     /// The group's data lives on several gateways.
     TornHome {
         service: ServiceName,
@@ -29,6 +35,11 @@ pub enum Problem {
     DataOnSeveral {
         service: ServiceName,
         gateways: Vec<GatewayId>,
+    },
+    /// It is not global, and shares a namespace with a service that is.
+    DraggedEverywhere {
+        service: ServiceName,
+        by: ServiceName,
     },
     /// A port that must answer on every gateway cannot on this one.
     ProxyPortTaken {
@@ -40,6 +51,18 @@ pub enum Problem {
 
 /// With `some_away`, a group may have fewer copies than it asks for, until those gateways return.
 pub fn preflight(request: &Request, some_away: bool) -> Result<Placement, Problem> {
+    for group in request.release.spec.groups().iter().filter(|_| !request.release.spec.each) {
+        let first = |global| {
+            group
+                .services
+                .iter()
+                .find(|(_, service)| (service.scale == Scale::Global) == global)
+                .map(|(name, _)| (*name).clone())
+        };
+        if let Some((service, by)) = first(false).zip(first(true)) {
+            return Err(Problem::DraggedEverywhere { service, by });
+        }
+    }
     let mut proxied = Claims::default();
     for (name, service) in &request.release.spec.services {
         for port in service.proxied_ports() {

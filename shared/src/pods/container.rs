@@ -47,6 +47,8 @@ pub struct Container {
     pub listening: bool,
     /// The agent holds the application's lock.
     pub unlocked: bool,
+    /// The end of its output, or of its health check's, if it has failed.
+    pub last_words: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,6 +70,10 @@ pub enum Health {
 impl Container {
     pub fn is_active(&self) -> bool {
         matches!(self.state, State::Running | State::Restarting(_))
+    }
+
+    pub(super) fn explain(&self, failure: String) -> String {
+        if self.last_words.is_empty() { failure } else { format!("{failure}: {:?}", self.last_words) }
     }
 
     pub fn is_of(&self, pod: &Pod) -> bool {

@@ -19,9 +19,13 @@ impl Round<'_, '_> {
             }
             let needed = dependency.required && on_trial;
             if states.is_empty() {
+                // A home that is away blocks nothing, but a migration must not be skipped.
+                let is_awaited_while_away = needed && dependency.condition == Condition::Completed;
                 let has_replicas =
                     pod.release.spec.services.get(name).is_some_and(|of| of.scale != Scale::Replicas(0));
-                return site_wide && has_replicas && (needed || self.scene.paces.of(name).desired > 0);
+                return site_wide
+                    && has_replicas
+                    && (is_awaited_while_away || self.scene.paces.of(name).desired > 0);
             }
             !is_met(dependency, &states)
                 && (needed || !states.iter().any(|state| matches!(state, PodState::Failing(_))))

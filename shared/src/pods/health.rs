@@ -9,6 +9,7 @@ use crate::units::Time;
 const FIRST_PROBE: Duration = Duration::from_secs(2);
 const PORT_AWAITED: Duration = Duration::from_secs(15);
 const PORT_DEADLINE: Duration = Duration::from_secs(90);
+const SLOW_START: Duration = Duration::from_secs(120);
 /// A run this long ends a crash loop.
 const RECOVERED: Duration = Duration::from_secs(30);
 
@@ -20,6 +21,9 @@ pub(super) struct Watch {
     /// `None` unless the present run is known to have been alive while we watched.
     running_since: Option<Time>,
     ready_since: Option<Time>,
+    /// In the present run.
+    was_ready: bool,
+    is_unhealthy: bool,
     trouble: Option<(Time, String)>,
     pub backoff: Backoff,
     /// When it first asked the gate.
@@ -28,8 +32,19 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn new(container: &Container, now: Time) -> Self {
-        let (running_since, ready_since, trouble, backoff, asked) = Default::default();
-        Self { born: now, run: container.run, running_since, ready_since, trouble, backoff, asked }
+        let (running_since, ready_since, was_ready, is_unhealthy, trouble, backoff, asked) =
+            Default::default();
+        Self {
+            born: now,
+            run: container.run,
+            running_since,
+            ready_since,
+            was_ready,
+            is_unhealthy,
+            trouble,
+            backoff,
+            asked,
+        }
     }
 
     /// True if a run has ended since the last look. What ended before the first look was a power cut.
@@ -47,7 +62,8 @@ impl Watch {
             {
                 self.backoff = Backoff::default();
             }
-            (self.running_since, self.ready_since) = (None, None);
+            (self.running_since, self.ready_since, self.was_ready, self.is_unhealthy) =
+                (None, None, false, false);
         }
         if running {
             let since = *self.running_since.get_or_insert(clock.now);
@@ -71,6 +87,7 @@ impl Watch {
                 false
             }
         };
+        (self.was_ready, self.is_unhealthy) = (self.was_ready || ready, self.is_unhealthy && !ready);
         self.ready_since = ready.then(|| self.ready_since.unwrap_or(clock.now));
     }
 
@@ -79,9 +96,28 @@ impl Watch {
         self.backoff.fail(now);
     }
 
+    /// For a container that is unhealthy: true once it should be restarted. One that has not been healthy yet
+    /// may be recovering its data, and gets longer with each try.
+    pub fn is_past_hope(&mut self, container: &Container, clock: &Clock) -> bool {
+        if !std::mem::replace(&mut self.is_unhealthy, true) {
+            let reason = if self.was_ready {
+                "failed its health check"
+            } else {
+                "failed its health check, or needs a longer `start_period`"
+            };
+            self.fail(container.explain(reason.into()), clock.now);
+        }
+        let patience = SLOW_START * (1 << self.backoff.failures.saturating_sub(1).min(6));
+        self.was_ready || self.running_since.is_some_and(|since| clock.reached(since + patience))
+    }
+
+    pub fn running_since(&self) -> Option<Time> {
+        self.running_since
+    }
+
     /// A new release gives it a fresh trial.
     pub fn pardon(&mut self, now: Time) {
-        (self.born, self.trouble, self.backoff) = (now, None, Backoff::default());
+        (self.born, self.trouble, self.backoff, self.is_unhealthy) = (now, None, Backoff::default(), false);
     }
 
     pub fn is_ready(&self) -> bool {

@@ -11,6 +11,7 @@ use super::{Container, Pod, PodKey, Steps, Subject, Wait};
 use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::names::{ContainerId, ServiceName};
+use crate::release::Release;
 use crate::rollout::{Gate, GateStatus, Paces};
 use crate::trust::GatewayId;
 use crate::units::{Bytes, Time};
@@ -38,6 +39,7 @@ pub struct Finished {
 
 pub struct Scene<'a> {
     pub me: GatewayId,
+    pub release: Option<&'a Release>,
     pub pods: &'a [Pod],
     pub containers: &'a [&'a Container],
     /// Pods that cannot be created yet.

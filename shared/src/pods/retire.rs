@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::round::{Progress, Round};
 use super::{Container, Step, Subject, Wait};
 use crate::rollout::{GateStatus, Replicas};
+use crate::spec::Service;
 
 /// A wait at the gate that is longer than this holds up no wave.
 const GATE_PATIENCE: Duration = Duration::from_secs(10);
@@ -47,6 +48,19 @@ impl<'a> Round<'a, '_> {
         // One that the engine cannot remove harms nothing.
         let stuck = self.keeper.steps.error(&Subject::Container(container.id.clone())).is_some();
         if stuck { Progress::Done } else { Progress::Working }
+    }
+
+    /// A service that is gone stands by until the commit if another, perhaps itself renamed, takes over its port.
+    pub fn awaits_successor(&self, container: &Container) -> bool {
+        self.scene.release.filter(|release| release.generation > self.scene.committed).is_some_and(
+            |release| {
+                let mut ports = release.spec.services.values().flat_map(Service::proxied_ports);
+                !release.spec.services.contains_key(&container.badge.pod.service)
+                    && ports.any(|port| {
+                        container.badge.proxied_ports.iter().any(|own| own.socket() == port.socket())
+                    })
+            },
+        )
     }
 
     pub fn stop_those_that_passed(&mut self) {

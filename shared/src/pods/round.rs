@@ -8,7 +8,7 @@ use super::{
     Subject, Wait, health::Watch,
 };
 use crate::names::{ContainerId, ServiceName};
-use crate::spec::{Order, Restart};
+use crate::spec::{Join, Order, Restart};
 use crate::wire::{Phase, PodStatus};
 
 /// Services that start together often crash until the others are up.
@@ -55,12 +55,17 @@ impl<'a, 'r> Round<'a, 'r> {
         let mut progress: Vec<_> = pods.iter().map(|pod| (Some(&pod.key), self.advance(pod))).collect();
         for container in containers.iter().filter(|c| pods.iter().all(|pod| pod.key != c.badge.pod)) {
             let replaced = self.scene.paces.of(&container.badge.pod.service).can_overlap;
-            progress.push((None, self.discard(container, replaced)));
+            if !self.awaits_successor(container) {
+                progress.push((None, self.discard(container, replaced)));
+            }
         }
         self.stop_those_that_passed();
 
         let mut phase = phase(progress);
-        if phase == Phase::Settled && !self.keeper.tidied {
+        if phase == Phase::Settled
+            && !self.keeper.tidied
+            && containers.iter().all(|container| self.is_current(container))
+        {
             phase = Phase::Switching;
             if self.keeper.steps.is_idle() {
                 self.keeper.tidied = true;
@@ -100,12 +105,15 @@ impl<'a, 'r> Round<'a, 'r> {
                     self.keeper.finished_at.insert(pod.key.clone(), clock.now);
                 }
                 (State::Exited(code) | State::Restarting(code), None) if ended => {
-                    watch.fail(exited(code), clock.now)
+                    watch.fail(container.explain(exited(code)), clock.now)
                 }
-                (State::Running, None) if ended => watch.fail("ended and was restarted".into(), clock.now),
+                (State::Running, None) if ended => {
+                    watch.fail(container.explain("ended and was restarted".into()), clock.now)
+                }
                 (State::Running, None) if container.health == Some(Health::Unhealthy) => {
-                    watch.fail("failed its health check".into(), clock.now);
-                    self.journal.gate.pass(&container.id);
+                    if watch.is_past_hope(container, clock) {
+                        self.journal.gate.pass(&container.id);
+                    }
                 }
                 _ => {}
             }
@@ -124,9 +132,11 @@ impl<'a, 'r> Round<'a, 'r> {
             None => Subject::Pod(pod.key.clone()),
         };
         match self.journal.finished.iter().find(|done| done.pod == pod.key) {
-            Some(done) => {
-                (done.code != 0 || pod.service.proxied_ports().next().is_some()).then(|| exited(done.code))
-            }
+            Some(done) => (done.code != 0 || pod.service.proxied_ports().next().is_some()).then(|| {
+                self.current
+                    .get(&pod.key)
+                    .map_or_else(|| exited(done.code), |container| container.explain(exited(done.code)))
+            }),
             None => self.keeper.steps.error(&subject).map(|error| format!("cannot start: {error}")),
         }
     }
@@ -166,6 +176,10 @@ impl<'a, 'r> Round<'a, 'r> {
             }
             _ if self.is_finished(pod) => Progress::Working,
             None => self.create(pod, &olds),
+            Some(container) if self.has_lost_its_namespace(pod, container) => {
+                self.journal.gate.pass(&container.id);
+                Progress::Working
+            }
             Some(container) if container.is_active() => self.await_steadiness(pod, container, &olds),
             Some(container) => self.start(pod, container),
         };
@@ -275,6 +289,15 @@ impl<'a, 'r> Round<'a, 'r> {
         Progress::Working
     }
 
+    /// A container that is restarted gets new namespaces, and leaves those that had joined it in the old ones.
+    fn has_lost_its_namespace(&self, pod: &Pod, container: &Container) -> bool {
+        let started = |id| self.keeper.watches.get(id).and_then(Watch::running_since);
+        let mut joins = pod.service.container.joins.iter().zip(&container.badge.joined);
+        started(&container.id).is_some_and(|own| {
+            joins.any(|((join, _), id)| !matches!(join, Join::Volumes(_)) && started(id) > Some(own))
+        })
+    }
+
     fn overlaps(&self, pod: &Pod, container: &Container) -> bool {
         let pace = self.scene.paces.of(&pod.key.service);
         let fits = self.scene.memory_available.is_none_or(|free| pod.service.reservation.memory <= free);
@@ -362,7 +385,7 @@ impl<'a, 'r> Round<'a, 'r> {
         let is_best = |container: &&Container| {
             let mut rivals =
                 self.scene.containers.iter().filter(|other| other.badge.pod == container.badge.pod);
-            rivals.all(|other| rank(other) <= rank(container))
+            !self.awaits_successor(container) && rivals.all(|other| rank(other) <= rank(container))
         };
         self.scene.containers.iter().copied().filter(|c| is_ready(c)).partition(is_best)
     }
@@ -370,12 +393,14 @@ impl<'a, 'r> Round<'a, 'r> {
 
 /// `seen` says that it ended while we watched, and so not in a power cut.
 fn is_final(pod: &Pod, code: i64, seen: bool) -> bool {
+    let is_one_shot = pod.release.spec.is_one_shot(&pod.key.service);
     let by_policy = match pod.service.restart {
         Restart::Always => false,
-        Restart::Unstated => code == 0,
+        // A migration that failed halfway must not run again by itself.
+        Restart::Unstated => code == 0 || is_one_shot,
         Restart::No | Restart::OnFailure => true,
     };
-    by_policy && (seen || (code == 0 && pod.release.spec.is_one_shot(&pod.key.service)))
+    by_policy && (seen || (code == 0 && is_one_shot))
 }
 
 fn exited(code: i64) -> String {

@@ -34,7 +34,7 @@ pub enum Step {
         from: Neighbour,
         number: u64,
     },
-    /// Removes the project's networks, configs and secrets, except those of these pods.
+    /// Puts these pods' files in place, and removes the project's other networks, configs and secrets.
     Tidy(Vec<Pod>),
 }
 

@@ -7,10 +7,19 @@ use crate::spec::FailureAction;
 use crate::wire::Phase;
 
 /// The verdict on `target`, if it changes now.
-pub fn judge(plan: &Plan, target: &Release, standings: &[Standing], paces: &Paces) -> Option<Verdict> {
+pub fn judge(
+    plan: &Plan,
+    target: &Release,
+    committed: Option<&Release>,
+    standings: &[Standing],
+    paces: &Paces,
+) -> Option<Verdict> {
     match plan.verdict {
         Verdict::Pending => match failure(plan, target, standings, paces) {
-            Some((failure, FailureAction::Rollback)) if plan.committed.is_some() && !target.is_rollback => {
+            Some((failure, FailureAction::Rollback))
+                if committed.is_some_and(|committed| !committed.spec.services.is_empty())
+                    && !target.is_rollback =>
+            {
                 Some(Verdict::Undone(failure))
             }
             Some((failure, _)) => Some(Verdict::Halted(failure)),

@@ -21,7 +21,7 @@ pub struct Window {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a period such as 02:00-04:00 or Mon-Fri 22:00-06:00")]
+#[error("{0:?} is not a period such as 02:00-04:00 or Sat-Sun 22:00-06:00; commas separate whole periods")]
 pub struct BadWindow(String);
 
 impl Window {

@@ -1,13 +1,12 @@
 //! One project's part of the route table.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
-use super::{Callee, Endpoint, Neighbour, Port, Route, RouteKey, Routes};
-use crate::names::ServiceName;
-use crate::pods::{Container, Pod};
+use super::{Callee, Destination, Endpoint, Neighbour, Port, Route, RouteKey, Routes};
+use crate::pods::{Badge, Container, Pod};
 use crate::release::Release;
-use crate::spec::Protocol;
+use crate::spec::{Protocol, Service};
 use crate::wire::{ProjectStatus, Record};
 
 /// The replicas that a gateway can send traffic to.
@@ -18,22 +17,13 @@ pub struct Targets<'a> {
 }
 
 impl Targets<'_> {
-    fn route(&self, service: &ServiceName, port: Port) -> Route {
-        // A replica of another release may listen on another port.
+    /// `port` gives the port in a container that takes the traffic, and `serves` picks other gateways.
+    fn route(&self, port: impl Fn(&Badge) -> Option<u16>, serves: impl Fn(&ProjectStatus) -> bool) -> Route {
         let endpoint = |container: &&Container| {
-            let target = match port {
-                Port::Inner(port, _) => port,
-                Port::Published(port) => {
-                    container.badge.proxied_ports.iter().find(|own| own.port == port)?.target
-                }
-            };
-            let address = SocketAddr::new(
-                container.address.filter(|_| container.badge.pod.service == *service)?,
-                target,
-            );
+            let address = SocketAddr::new(container.address?, port(&container.badge)?);
             Some(Endpoint { container: container.id.clone(), address })
         };
-        let remote = self.others.iter().filter(|(_, status)| status.serving.contains(service));
+        let remote = self.others.iter().filter(|(_, status)| serves(status));
         let neighbour = |(record, _): &(&Record, _)| {
             Some(Neighbour { id: record.id(), address: record.profile.address? })
         };
@@ -47,24 +37,41 @@ impl Targets<'_> {
 }
 
 impl Routes {
-    /// A project that is all together has no routes: the engine alone carries its traffic.
-    pub fn add(&mut self, release: &Release, pods: &[Pod], targets: &Targets) {
+    /// A port leads to whichever replicas publish it, of any release and under any name. One that clashes with a
+    /// port added earlier is left out.
+    pub fn publish(&mut self, release: &Release, targets: &Targets) {
+        let earlier: Vec<_> = self.routes.values().flat_map(|route| route.listen.iter().copied()).collect();
+        for port in release.spec.services.values().flat_map(Service::proxied_ports) {
+            let socket = port.socket();
+            let clashes = |other: &SocketAddr| {
+                other.port() == port.port
+                    && (other.ip() == socket.ip()
+                        || other.ip().is_unspecified()
+                        || socket.ip().is_unspecified())
+            };
+            if earlier.iter().any(clashes) {
+                continue;
+            }
+            let target =
+                |badge: &Badge| Some(badge.proxied_ports.iter().find(|own| own.socket() == socket)?.target);
+            let route = targets.route(target, |status| status.published.contains(&socket));
+            let key = RouteKey {
+                project: release.project.clone(),
+                to: Destination::Address(socket.ip()),
+                port: Port::Published(port.port),
+            };
+            self.routes.insert(key, Route { listen: [socket].into(), http: port.http, ..route });
+        }
+    }
+
+    /// A project that is all together needs none: the engine alone carries its traffic.
+    pub fn add_names(&mut self, release: &Release, pods: &[Pod], targets: &Targets) {
         if !release.spec.has_spread_services() {
             return;
         }
         let networks = pods.iter().flat_map(|pod| &pod.service.container.networks);
         let networks: BTreeSet<_> = networks.map(|(name, _)| name).collect();
         for (name, service) in &release.spec.services {
-            let key = |port| RouteKey { project: release.project.clone(), service: name.clone(), port };
-            for port in service.proxied_ports() {
-                let published = Port::Published(port.port);
-                let route =
-                    self.routes.entry(key(published)).or_insert_with(|| targets.route(name, published));
-                route
-                    .listen
-                    .insert(SocketAddr::new(port.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port.port));
-                route.http |= port.http;
-            }
             let mut routes = Vec::new();
             for &(port, protocol) in
                 service.exposed.iter().filter(|(_, protocol)| *protocol != Protocol::Sctp)
@@ -73,9 +80,17 @@ impl Routes {
                     .ports
                     .iter()
                     .any(|own| own.http && (own.target, own.protocol) == (port, protocol));
-                let inner = Port::Inner(port, protocol);
-                self.routes.insert(key(inner), Route { http, ..targets.route(name, inner) });
-                routes.push(key(inner));
+                let route = targets.route(
+                    |badge| (badge.pod.service == *name).then_some(port),
+                    |status| status.serving.contains(name),
+                );
+                let key = RouteKey {
+                    project: release.project.clone(),
+                    to: Destination::Service(name.clone()),
+                    port: Port::Inner(port, protocol),
+                };
+                self.routes.insert(key.clone(), Route { http, ..route });
+                routes.push(key);
             }
             let names = [name.as_str()].into_iter().chain(service.aliases.iter().map(String::as_str));
             let callee = Callee { names: names.map(str::to_ascii_lowercase).collect(), routes };

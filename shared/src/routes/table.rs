@@ -1,7 +1,7 @@
 //! The table that the core hands to the proxy.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,15 @@ pub struct Routes {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RouteKey {
     pub project: ProjectName,
-    pub service: ServiceName,
+    pub to: Destination,
     pub port: Port,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Destination {
+    /// Of the gateways, for a published port. It stays the same when another service takes the port over.
+    Address(IpAddr),
+    Service(ServiceName),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

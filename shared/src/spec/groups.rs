@@ -105,10 +105,18 @@ fn belong_together(one: Entry, other: Entry) -> bool {
     (!one.1.spread && !other.1.spread)
         || joins(one, other)
         || joins(other, one)
-        || share_storage(one.1, other.1)
+        // A global service is beside the other wherever that is, and must not take it everywhere.
+ || (share_storage(one.1, other.1) && (one.1.scale == Scale::Global) == (other.1.scale == Scale::Global))
 }
 
 impl Spec {
+    /// Whether each release's shipped files get a folder of their own, since old and new containers run side by side.
+    pub fn has_own_files(&self, service: &Service) -> bool {
+        service.spread
+            && !service.writes_data()
+            && !self.services.values().any(|other| share_storage(service, other))
+    }
+
     pub fn groups(&self) -> Vec<Group<'_>> {
         let mut sets: Vec<Vec<Entry>> = Vec::new();
         for entry in &self.services {

@@ -59,7 +59,7 @@ impl Spec {
         let own = |service: &Service| {
             let image = service.images.get(platform).map(|image| image.config.digest);
             let proxied: Vec<_> = service.proxied_ports().map(|port| (port.port, port.target)).collect();
-            let roles = (service.spread, names_by_agent, service.lock);
+            let roles = (service.spread, names_by_agent, service.lock, self.has_own_files(service));
             Digest::of_json(&(&service.container, image, self.network_hashes(service), proxied, roles))
         };
         let own: BTreeMap<_, _> = self.services.iter().map(|(name, service)| (name, own(service))).collect();

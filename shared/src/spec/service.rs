@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -274,6 +274,14 @@ pub struct HostPort {
 }
 
 impl HostPort {
+    /// Where it listens. Every way to say "all addresses" gives the same.
+    pub fn socket(&self) -> SocketAddr {
+        SocketAddr::new(
+            self.address.filter(|address| !address.is_unspecified()).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+            self.port,
+        )
+    }
+
     pub fn clashes_with(&self, other: &Self) -> bool {
         let narrow = |port: &Self| port.address.filter(|address| !address.is_unspecified());
         (self.port, self.protocol) == (other.port, other.protocol)

@@ -85,6 +85,8 @@ pub struct ProjectStatus {
     pub pods: Vec<PodStatus>,
     /// Services that can take traffic here.
     pub serving: BTreeSet<ServiceName>,
+    /// And published ports that can.
+    pub published: BTreeSet<SocketAddr>,
     pub gate: GateStatus,
     /// Moves whose replicas have stopped here for good, and moves whose data has arrived here.
     pub left: BTreeSet<u64>,

@@ -114,6 +114,7 @@ impl World {
                     address,
                     listening,
                     unlocked,
+                    last_words: String::new(),
                 };
                 engine.containers.insert(id, container);
             }

@@ -1,5 +1,7 @@
 //! Downloading a blob from any offset.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use covey_shared::spec::Blob;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -21,17 +23,34 @@ impl Registries {
         offset: u64,
         credential: Option<&Credential>,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
+        self.slice(host, repository, blob, offset..blob.size.0, credential).await
+    }
+
+    /// As [`Self::blob`], but it ends with the range. From a registry that knows no ranges it runs to the blob's end.
+    pub async fn slice(
+        &self,
+        host: &str,
+        repository: &str,
+        blob: Blob,
+        Range { start: offset, end }: Range<u64>,
+        credential: Option<&Credential>,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
         if offset >= blob.size.0 {
             return Ok(stream::empty().boxed());
         }
         let what = format!("blob {} of {repository}", blob.digest.short());
         let pull = Pull { host, repository, credential, what: &what, pushes: false };
-        let range = HeaderValue::try_from(format!("bytes={offset}-")).ok().filter(|_| offset > 0);
+        let last = if end < blob.size.0 { end.saturating_sub(1).to_string() } else { String::new() };
+        let range = HeaderValue::try_from(format!("bytes={offset}-{last}"))
+            .ok()
+            .filter(|_| offset > 0 || end < blob.size.0);
         let headers = HeaderMap::from_iter(range.map(|range| (RANGE, range)));
         let response = self.get(pull, &format!("blobs/{}", blob.digest), headers).await?;
         let position = first_byte(&response).filter(|first| *first <= offset);
         let position = position.ok_or_else(|| pull.bad_answer("it sent another range than was asked for"))?;
-        let download = Download { response, position, offset, blob, host: host.into(), what };
+        let end =
+            if response.status() == StatusCode::PARTIAL_CONTENT { end.min(blob.size.0) } else { blob.size.0 };
+        let download = Download { response, position, offset, end, blob, host: host.into(), what };
         Ok(stream::try_unfold(download, Download::next).boxed())
     }
 }
@@ -49,6 +68,7 @@ struct Download {
     /// Where in the blob the response has got to.
     position: u64,
     offset: u64,
+    end: u64,
     blob: Blob,
     host: String,
     what: String,
@@ -69,7 +89,7 @@ impl Download {
                 return Ok(Some((chunk.slice(unwanted as usize..), self)));
             }
         }
-        if self.position < size {
+        if self.position < self.end {
             return Err(self.broken(format!("it stopped after {} of {size} bytes", self.position)));
         }
         Ok(None)

@@ -55,7 +55,7 @@ impl Shipment {
         let entries = match fs::canonicalize(source) {
             Ok(real) => self.survey(key, &real, Path::new(&path))?,
             Err(error) if error.kind() == io::ErrorKind::NotFound && creates => {
-                key.note(format_args!("{path:?} is not in the project, so it starts as an empty folder"));
+                key.note(format_args!("{path:?} is not in the project, so nothing is shipped for it; the gateway's own folder is used"));
                 return Ok(path);
             }
             Err(error) => {

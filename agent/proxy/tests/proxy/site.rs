@@ -40,7 +40,11 @@ pub fn free_address() -> SocketAddr {
 }
 
 pub fn key(service: &str, port: Port) -> RouteKey {
-    RouteKey { project: "shop".parse().unwrap(), service: service.parse().unwrap(), port }
+    RouteKey {
+        project: "shop".parse().unwrap(),
+        to: covey_shared::routes::Destination::Service(service.parse().unwrap()),
+        port,
+    }
 }
 
 pub fn web() -> RouteKey {
