@@ -26,8 +26,18 @@ pub fn write_frame(out: &mut impl Write, kind: Frame, body: &[u8]) -> io::Result
 }
 
 pub fn read_frame(input: &mut impl Read, kind: Frame) -> Result<Vec<u8>, Error> {
+    let length = read_length(input, kind)?;
+    read_body(input, length)
+}
+
+/// The start of a frame.
+pub fn read_length(input: &mut impl Read, kind: Frame) -> Result<usize, Error> {
     ensure(take(input)? == [kind as u8], "a frame is out of place")?;
-    let mut body = vec![0; take_number(input, MAX_FRAME)? as usize];
+    Ok(take_number(input, MAX_FRAME)? as usize)
+}
+
+pub fn read_body(input: &mut impl Read, length: usize) -> Result<Vec<u8>, Error> {
+    let mut body = vec![0; length];
     fill(input, &mut body)?;
     ensure(take(input)? == crc32fast::hash(&body).to_le_bytes(), "a frame fails its checksum")?;
     Ok(body)
