@@ -17,7 +17,7 @@ use crate::{Content, inspect};
 use sink::{Output, Sink};
 
 /// For the plan and the segments in progress together. One segment always runs.
-const MEMORY: usize = 26 << 20;
+const MEMORY: usize = 24 << 20;
 
 /// Writes the result of `patch` to `out`. `bases` are the files that its header lists, in that order.
 ///

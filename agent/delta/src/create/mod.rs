@@ -84,7 +84,9 @@ pub fn create(old: &[&File], new: &File, mut out: impl Write, options: &Options)
 }
 
 /// The parts of the new file, and the programs and the streams worth opening in the old ones.
-fn survey(bases: &[Layer], new: Layer) -> Result<(Vec<Part>, Vec<Program>, Vec<OldStream>), Error> {
+type Findings = (Vec<Part>, Vec<Program>, Vec<OldStream>);
+
+fn survey(bases: &[Layer], new: Layer) -> Result<Findings, Error> {
     let (mut before, mut after, mut origin) = (Survey::default(), Survey::default(), 0);
     for &base in bases {
         before.add(base, origin)?;

@@ -30,13 +30,10 @@ pub fn cut(plan: &Plan) -> Vec<Range<u32>> {
     spans
 }
 
-/// Nanoseconds that a server core takes to decode. Counted, not timed, so that patches repeat.
-fn nanoseconds(method: Method, work: Work) -> u64 {
-    match method {
-        Method::Plain => 0,
-        Method::Fast => 20 * work.words + 2 * work.bytes,
-        Method::Modelled => 40 * work.words + 8 * work.bytes + 400 * work.upsets + 500 * work.missed,
-    }
+/// How much longer a server core takes over the modelled tier than over the others.
+/// Counted, not timed, so that patches repeat.
+fn extra_nanoseconds(work: Work) -> u64 {
+    80 * work.words + 20 * work.bytes + 600 * work.upsets + 1000 * work.missed
 }
 
 /// Codes `bytes`, the span without its copies, in the way that costs the least.
@@ -47,29 +44,23 @@ pub fn encode(
     options: &Options,
 ) -> Result<(Method, Vec<u8>), Error> {
     let (streams, work) = context.split(span, &mut bytes)?;
-    // The time to send and to apply, counted in bytes on the link.
-    let bytes_per_nanosecond =
-        if options.smallest { 0.0 } else { options.link_bits_per_second as f64 / 8e9 * options.slowdown };
-    let cost =
-        |method, size: usize| size + (nanoseconds(method, work) as f64 * bytes_per_nanosecond) as usize;
+    // The bytes that the link would carry while the model runs, which it therefore has to save.
+    let seconds = extra_nanoseconds(work) as f64 / 1e9 * options.slowdown;
+    let price =
+        if options.smallest { 0 } else { (seconds * options.link_bits_per_second as f64 / 8.0) as usize };
 
     // Quick compression tells which of the slow ways are worth trying.
     let (plain, fast) = (pack(&[&bytes], 1)?, pack(&streams, 1)?);
     let raw: usize = streams.iter().map(Vec::len).sum();
-    let use_fast = raw <= bytes.len() && cost(Method::Fast, fast.len()) < cost(Method::Plain, plain.len());
+    let use_fast = raw <= bytes.len() && fast.len() < plain.len();
     let (method, quick, raw) =
         if use_fast { (Method::Fast, fast, raw) } else { (Method::Plain, plain, bytes.len()) };
     if raw > 4096 && quick.len() > raw - raw / 100 {
         return Ok((method, quick));
     }
-    let modelled = match cost(Method::Modelled, quick.len() / 4) < cost(method, quick.len()) {
-        true => Some(context.model(span, &mut bytes)?),
-        false => None,
-    };
-    let beats = |size: usize| {
-        modelled.as_ref().is_some_and(|body| cost(Method::Modelled, body.len()) < cost(method, size))
-    };
-    let thorough = match (beats(quick.len() * 2 / 3), use_fast) {
+    let modelled = (price < quick.len() * 2 / 3).then(|| context.model(span, &mut bytes)).transpose()?;
+    let beats = |size: usize| modelled.as_ref().is_some_and(|body| body.len() + price < size);
+    let thorough = match (beats(quick.len() / 2), use_fast) {
         (true, _) => quick,
         (false, true) => pack(&streams, LEVEL)?,
         (false, false) => pack(&[&bytes], LEVEL)?,

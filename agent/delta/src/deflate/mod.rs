@@ -10,7 +10,7 @@ mod matches;
 use flate2::{Decompress, FlushDecompress, Status};
 
 /// The largest stream that is opened, both packed and inflated.
-pub const MAX_STREAM: usize = 2 << 20;
+pub const MAX_STREAM: usize = 1 << 20;
 
 /// A level from 4 to 9, plus 16 where blocks end as in GNU gzip.
 #[derive(Clone, Copy, Default)]

@@ -7,7 +7,7 @@ use crate::deflate::{MAX_STREAM, inflate};
 use crate::error::{Error, ensure};
 
 /// The most that a reader keeps of inflated streams.
-pub const CACHE: usize = MAX_STREAM + (256 << 10);
+pub const CACHE: usize = MAX_STREAM + (512 << 10);
 
 /// A deflate stream in the bases.
 #[derive(Clone, Copy, Default)]
