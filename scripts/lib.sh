@@ -86,6 +86,32 @@ need_rig() {
     have docker || apt_install docker-cli
 }
 
+# need_trixie: installs the system of the rig's gateways that run Docker's containerd store or Podman.
+need_trixie() {
+    local packages=aardvark-dns,catatonit,docker-cli,docker.io,iproute2,iptables,mount,netavark,nftables,podman,runc mirror
+    export COVEY_TEST_TRIXIE=${COVEY_TEST_TRIXIE:-$TARGET_DIR/trixie}
+    [[ ! -x $COVEY_TEST_TRIXIE/usr/bin/podman ]] || return 0
+    [[ ! -e $COVEY_TEST_TRIXIE ]] || die "$COVEY_TEST_TRIXIE exists, and has no usr/bin/podman"
+    apt_install debian-archive-keyring mmdebstrap
+    [[ -n $(debian_mirror) ]] || as_root apt-get -qq update
+    mirror=$(debian_mirror)
+    [[ -n $mirror ]] || die "apt's sources name no mirror of Debian, which the tests take Docker 26 and Podman from"
+    if grep -qs Y /sys/module/apparmor/parameters/enabled; then packages+=,apparmor; fi
+    say "Installing Debian 13 with ${packages//,/ } into $COVEY_TEST_TRIXIE"
+    mkdir -p "${COVEY_TEST_TRIXIE%/*}"
+    as_root rm -rf --one-file-system "$COVEY_TEST_TRIXIE.new"
+    as_root unshare --mount mmdebstrap --quiet --variant=essential --include="$packages" \
+        --dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' trixie "$COVEY_TEST_TRIXIE.new" "deb $mirror trixie main"
+    # So that `cargo clean` can remove it.
+    as_root chown -R "$(id -u)" "$COVEY_TEST_TRIXIE.new"
+    mv "$COVEY_TEST_TRIXIE.new" "$COVEY_TEST_TRIXIE"
+}
+
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt fills these in
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
+}
+
 # run_on_rig PROFILE EXAMPLE ARG...: builds covey unless COVEY_BIN names one, then becomes the example, as root.
 run_on_rig() {
     local profile=$1 example=$2 sudo=()

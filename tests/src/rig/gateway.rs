@@ -1,7 +1,6 @@
 //! A host with its own container engine, and a disk that outlasts power cuts.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -10,21 +9,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::engine::{ENGINE_START, Engine};
 use super::host::Host;
 use super::lifetime::Lifetime;
 use super::network::{Network, ROUTER, Traffic, on_lan};
 use super::process::Process;
-use super::{lock, registry, wait_for, wait_until};
-
-const ENGINE_START: Duration = Duration::from_secs(120);
+use super::{lock, wait_for};
 
 pub struct Gateway {
     host: Host,
     network: Arc<Network>,
-    number: u8,
+    pub(super) number: u8,
+    engine: Engine,
     disk: PathBuf,
-    containerd: Mutex<Option<Process>>,
-    dockerd: Mutex<Option<Process>>,
+    runtime: Mutex<Option<Process>>,
+    daemon: Mutex<Option<Process>>,
 }
 
 /// A container as its engine reports it.
@@ -53,15 +52,16 @@ impl Deref for Gateway {
 }
 
 impl Gateway {
-    pub(super) fn new(lifetime: &Arc<Lifetime>, network: &Arc<Network>, number: u8) -> Self {
+    pub(super) fn new(lifetime: &Arc<Lifetime>, network: &Arc<Network>, number: u8, engine: Engine) -> Self {
         let name = format!("gw{number}");
         Self {
             host: Host::new(lifetime, &name, on_lan(10 + number)),
             network: network.clone(),
             number,
+            engine,
             disk: lifetime.folder().join(name),
-            containerd: Mutex::new(None),
-            dockerd: Mutex::new(None),
+            runtime: Mutex::new(None),
+            daemon: Mutex::new(None),
         }
     }
 
@@ -80,9 +80,10 @@ impl Gateway {
         ensure!(!self.is_on(), "{} is already on", self.name());
         self.switch_on()?;
         self.network.plug_into_lan(self)?;
+        self.engine.mount_system(self)?;
         let disk = self.disk.to_string_lossy();
         self.run(&["bash", "-c", include_str!("boot.sh"), "boot", &disk, &ROUTER.to_string()])?;
-        self.start_containerd()?;
+        *lock(&self.runtime) = self.engine.start_runtime(self)?;
         self.start_engine()
     }
 
@@ -93,48 +94,23 @@ impl Gateway {
         Ok(())
     }
 
-    fn start_containerd(&self) -> Result<()> {
-        let config = self.disk.join("containerd.toml");
-        let settings = format!(
-            "version = 2\nroot = {:?}\nstate = '/run/containerd'\n\
-             disabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.internal.v1.opt']\n",
-            self.disk.join("containerd")
-        );
-        fs::write(&config, settings)?;
-        let mut command = self.command("containerd")?;
-        command.args(["--log-level", "error", "--config"]).arg(config);
-        *lock(&self.containerd) = Some(self.spawn("containerd", &mut command)?);
-        let socket = PathBuf::from(format!("/proc/{}/root/run/containerd/containerd.sock", self.init()?));
-        wait_until(&format!("containerd on {}", self.name()), ENGINE_START, || Ok(socket.exists()))
-    }
-
-    /// Starts dockerd after `stop_engine`, and waits for it.
+    /// Starts the engine after `stop_engine`, and waits for it.
     pub fn start_engine(&self) -> Result<()> {
-        let rig = self.lifetime.folder().file_name().context("the rig's folder has no name")?;
-        let mut command = self.command("dockerd")?;
-        command
-            .args(["--host", &self.docker_host(), "--log-level", "error"])
-            .args(["--containerd", "/run/containerd/containerd.sock"])
-            .args(["--exec-opt", "native.cgroupdriver=cgroupfs"])
-            .arg(format!("--cgroup-parent=/{}/{}", rig.display(), self.name()))
-            .arg(format!("--data-root={}/docker", self.disk.display()))
-            .arg(format!("--bip=172.30.{}.1/24", self.number))
-            .args(registry::addresses().map(|address| format!("--insecure-registry={address}")));
-        let mut dockerd = self.spawn("dockerd", &mut command)?;
+        let mut daemon = self.engine.spawn(self)?;
         let exit = wait_for(&format!("the engine on {}", self.name()), ENGINE_START, || {
-            match dockerd.exit_status()? {
+            match daemon.exit_status()? {
                 None => self.docker(&["version"]).map(|_| None),
                 exit => Ok(exit),
             }
         })?;
-        ensure!(exit.is_none(), "the engine on {} did not start:\n{}", self.name(), dockerd.log()?);
-        *lock(&self.dockerd) = Some(dockerd);
+        ensure!(exit.is_none(), "the engine on {} did not start:\n{}", self.name(), daemon.log()?);
+        *lock(&self.daemon) = Some(daemon);
         Ok(())
     }
 
-    /// Stops dockerd as a service manager would. It stops its containers first.
+    /// Stops the engine as a service manager would. Docker stops its containers first; Podman leaves them running.
     pub fn stop_engine(&self) -> Result<()> {
-        lock(&self.dockerd).take().context("the engine is not running")?.stop().map(drop)
+        lock(&self.daemon).take().context("the engine is not running")?.stop().map(drop)
     }
 
     /// Runs the docker CLI against this gateway's engine, and gives its standard output.

@@ -3,8 +3,12 @@
 # the rig's owner ends. This script and every host of the rig hold a shared lock on FOLDER/lock.
 
 remove() {
-    local cgroup
-    for cgroup in /sys/fs/cgroup/{,*/}"${1##*/}"; do
+    local cgroup container cgroups=(/sys/fs/cgroup/{,*/}"${1##*/}")
+    # Podman has no setting for its containers' parent.
+    for container in "$1"/gw*/var-lib/containers/storage/overlay-containers/*/; do
+        [[ -d $container ]] && cgroups+=(/sys/fs/cgroup/{,*/}libpod_parent/libpod-"$(basename "$container")")
+    done
+    for cgroup in "${cgroups[@]}"; do
         # A cgroup stays busy for a moment after its last process.
         for _ in {1..50}; do
             [[ -d $cgroup ]] || break

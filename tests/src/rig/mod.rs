@@ -8,6 +8,7 @@
 //! No host has a path out of the rig, and the machine's own links and firewall are not touched.
 
 mod command;
+mod engine;
 mod gateway;
 mod host;
 mod lifetime;
@@ -26,6 +27,7 @@ use anyhow::{Result, ensure};
 pub use rustix::process::Signal;
 
 pub use self::command::{CommandExt, Outcome, system_command};
+pub use self::engine::Engine;
 pub use self::gateway::{Container, Gateway};
 pub use self::host::Host;
 use self::lifetime::Lifetime;
@@ -38,7 +40,7 @@ pub use self::process::Process;
 pub use self::registry::Registry;
 pub use self::wait::{wait_for, wait_until};
 
-const MOST_GATEWAYS: u8 = 200;
+const MOST_GATEWAYS: usize = 200;
 const LOG_TAIL_LINES: usize = 60;
 
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +73,16 @@ impl Rig {
     }
 
     pub fn with_links(gateways: u8, links: Links) -> Result<Self> {
-        ensure!(gateways <= MOST_GATEWAYS, "a rig has at most {MOST_GATEWAYS} gateways");
+        Self::start(&vec![Engine::Docker; gateways.into()], links)
+    }
+
+    /// A gateway for each of these engines.
+    pub fn with_engines(engines: &[Engine]) -> Result<Self> {
+        Self::start(engines, Links::default())
+    }
+
+    fn start(engines: &[Engine], links: Links) -> Result<Self> {
+        ensure!(engines.len() <= MOST_GATEWAYS, "a rig has at most {MOST_GATEWAYS} gateways");
         let lifetime = Arc::new(Lifetime::begin()?);
         let network = Arc::new(Network::new(&lifetime, links.lan_mbit)?);
         let cloud = Arc::new(Host::new(&lifetime, "cloud", network::CLOUD));
@@ -81,7 +92,10 @@ impl Rig {
         client.switch_on()?;
         network.plug_into_lan(&client)?;
         let rig = Self {
-            gateways: (1..=gateways).map(|number| Gateway::new(&lifetime, &network, number)).collect(),
+            gateways: (1..)
+                .zip(engines)
+                .map(|(number, &engine)| Gateway::new(&lifetime, &network, number, engine))
+                .collect(),
             registry: Registry::start(&cloud, 0, None)?,
             registries: AtomicUsize::new(1),
             client,
