@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 use crate::layer::{CHUNK, blob_of, measure, unpack};
 use crate::{Error, Result, Store};
 
-const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+/// Under OCI's media types, Podman drops an image's `HEALTHCHECK`.
+const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
 /// Writes `image`, tagged `image.tag()`, without its first `present` layers. It blocks.
 ///
@@ -65,12 +66,12 @@ fn write(
     // The unpacked size of a layer that is left out is unknown. Engines find such a layer by its digest.
     let layers = image.layers.iter().map(|layer| {
         let size = tars.get(&layer.diff_id).map_or(layer.blob.size, |(tar, _)| tar.size);
-        descriptor("application/vnd.oci.image.layer.v1.tar", Blob { digest: layer.diff_id, size })
+        descriptor("application/vnd.docker.image.rootfs.diff.tar", Blob { digest: layer.diff_id, size })
     });
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": MANIFEST,
-        "config": descriptor("application/vnd.oci.image.config.v1+json", blob_of(config)),
+        "config": descriptor("application/vnd.docker.container.image.v1+json", blob_of(config)),
         "layers": layers.collect::<Vec<_>>(),
     });
     let manifest = manifest.to_string().into_bytes();
