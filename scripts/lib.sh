@@ -88,7 +88,8 @@ need_rig() {
 
 # need_trixie: installs the system of the rig's gateways that run Docker's containerd store or Podman.
 need_trixie() {
-    local packages=aardvark-dns,catatonit,docker-cli,docker.io,iproute2,iptables,mount,netavark,nftables,podman,runc mirror
+    local wanted=aardvark-dns,catatonit,docker-cli,docker.io,iproute2,iptables,mount,netavark,nftables,podman,runc
+    local mirror
     export COVEY_TEST_TRIXIE=${COVEY_TEST_TRIXIE:-$TARGET_DIR/trixie}
     [[ ! -x $COVEY_TEST_TRIXIE/usr/bin/podman ]] || return 0
     [[ ! -e $COVEY_TEST_TRIXIE ]] || die "$COVEY_TEST_TRIXIE exists, and has no usr/bin/podman"
@@ -96,11 +97,11 @@ need_trixie() {
     [[ -n $(debian_mirror) ]] || as_root apt-get -qq update
     mirror=$(debian_mirror)
     [[ -n $mirror ]] || die "apt's sources name no mirror of Debian, which the tests take Docker 26 and Podman from"
-    if grep -qs Y /sys/module/apparmor/parameters/enabled; then packages+=,apparmor; fi
-    say "Installing Debian 13 with ${packages//,/ } into $COVEY_TEST_TRIXIE"
+    if grep -qs Y /sys/module/apparmor/parameters/enabled; then wanted+=,apparmor; fi
+    say "Installing Debian 13 with ${wanted//,/ } into $COVEY_TEST_TRIXIE"
     mkdir -p "${COVEY_TEST_TRIXIE%/*}"
     as_root rm -rf --one-file-system "$COVEY_TEST_TRIXIE.new"
-    as_root unshare --mount mmdebstrap --quiet --variant=essential --include="$packages" \
+    as_root unshare --mount mmdebstrap --quiet --variant=essential --include="$wanted" \
         --dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' trixie "$COVEY_TEST_TRIXIE.new" "deb $mirror trixie main"
     # So that `cargo clean` can remove it.
     as_root chown -R "$(id -u)" "$COVEY_TEST_TRIXIE.new"

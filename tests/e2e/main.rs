@@ -2,6 +2,7 @@
 
 mod brokers;
 mod differential;
+mod engines;
 mod failover;
 mod files;
 mod images;

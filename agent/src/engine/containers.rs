@@ -8,11 +8,18 @@ use covey_shared::pods::{Badge, Pod};
 use serde_json::{Value, json};
 
 use super::request::endpoints;
-use super::{Engine, Provisions, SLOW, found, parsed, plain};
+use super::{Engine, Provisions, SLOW, found, parsed, plain, podman};
 
 impl Engine {
     pub async fn create(&self, pod: &Pod, name: &str, badge: &Badge, provisions: &Provisions) -> Result<()> {
-        let docker = self.with_body(&self.create_request(pod, badge, provisions)?);
+        let mut body = self.create_request(pod, badge, provisions)?;
+        if self.info.is_podman {
+            self.adapt_health_check(&mut body, &badge.image).await?;
+            if let Some(gap) = podman::gap_in_names(pod, provisions) {
+                tracing::warn!("{name}: Podman resolves the names of spread and remote services {gap}");
+            }
+        }
+        let docker = self.with_body(&body);
         let options = CreateContainerOptionsBuilder::new().name(name).build();
         let created =
             docker.create_container(Some(options), ContainerCreateBody::default()).await.map_err(plain)?;
@@ -38,7 +45,9 @@ impl Engine {
         if !wanted.is_null() && wanted["Name"] != present["Name"] {
             self.set_restart_policy(id, wanted).await?;
         }
-        self.docker.start_container(id.as_str(), None).await.map(drop).map_err(plain)
+        let start =
+            || async { self.docker.start_container(id.as_str(), None).await.map(drop).map_err(plain) };
+        self.outwait(podman::PORT_IS_HELD, start).await
     }
 
     /// With `restart: always` the engine would bring it back at the next boot, beside its replacement.
@@ -60,7 +69,8 @@ impl Engine {
 
     /// Its volumes stay.
     pub async fn remove(&self, id: &ContainerId) -> Result<()> {
-        found(self.docker.remove_container(id.as_str(), None).await).map(drop)
+        let remove = || async { found(self.docker.remove_container(id.as_str(), None).await).map(drop) };
+        self.outwait(podman::HAS_GUESTS, remove).await
     }
 
     pub async fn rename(&self, id: &ContainerId, name: &str) -> Result<()> {

@@ -4,6 +4,7 @@ mod containers;
 mod images;
 mod networks;
 mod observe;
+mod podman;
 mod request;
 mod volumes;
 
@@ -46,6 +47,8 @@ pub struct Info {
     pub platform: Platform,
     pub insecure_registries: Vec<String>,
     pub limits_memory: bool,
+    is_podman: bool,
+    has_containerd_store: bool,
     log_driver: String,
     /// The minor part of the API version that was agreed on.
     api: usize,
@@ -55,16 +58,17 @@ impl Engine {
     pub async fn connect(host: &str) -> Result<Self> {
         let greet = async {
             let docker = Docker::connect_with_host(host)?.negotiate_version().await?;
-            docker.info().await.map(|info| (docker, info))
+            tokio::try_join!(docker.info(), docker.version()).map(|about| (docker, about))
         };
         let greeted = tokio::time::timeout(GREETING, greet).await.unwrap_or(Err(Error::RequestTimeoutError));
-        let (docker, info) = greeted.map_err(|error| {
+        let (docker, (info, version)) = greeted.map_err(|error| {
             let help = "start Docker, check DOCKER_HOST, and run as root or in the docker group";
             anyhow!("cannot reach the container engine at {host}: {}\n  help: {help}", plain(error))
         })?;
         let registries = info.registry_config.unwrap_or_default();
         let named =
             registries.index_configs.into_iter().flatten().filter(|(_, index)| index.secure == Some(false));
+        let is_podman = version.components.iter().flatten().any(|part| part.name == podman::COMPONENT);
         let info = Info {
             version: info.server_version.unwrap_or_default(),
             platform: covey_oci::parse_platform(&info.architecture.unwrap_or_default())?,
@@ -73,7 +77,15 @@ impl Engine {
                 .chain(registries.insecure_registry_cidrs.into_iter().flatten())
                 .collect(),
             limits_memory: info.memory_limit.unwrap_or(false),
-            log_driver: info.logging_driver.unwrap_or_default(),
+            is_podman,
+            has_containerd_store: info
+                .driver_status
+                .iter()
+                .flatten()
+                .flatten()
+                .any(|word| word.starts_with("io.containerd.snapshotter")),
+            // Podman does not tell its default, which without journald is a file with no bound.
+            log_driver: if is_podman { "json-file".into() } else { info.logging_driver.unwrap_or_default() },
             api: docker.client_version().minor_version,
         };
         Ok(Self { docker, site: String::new(), info: Arc::new(info), networking: Arc::default() })

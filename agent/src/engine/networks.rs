@@ -1,6 +1,7 @@
 //! A project's networks.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bollard::models::NetworkCreateRequest;
@@ -34,11 +35,7 @@ impl Engine {
                 {
                     continue;
                 }
-                self.docker
-                    .remove_network(name)
-                    .await
-                    .map_err(plain)
-                    .with_context(|| format!("cannot change network {name}"))?;
+                self.remove_network(name).await.with_context(|| format!("cannot change network {name}"))?;
             }
             let mut body = body.clone();
             self.label(&mut body, &pod.release.project);
@@ -64,10 +61,26 @@ impl Engine {
         {
             // Another project may name it as external, so it stays for as long as this one declares it.
             if !pods.iter().any(|pod| pod.release.spec.networks.contains_key(&name)) {
-                let _ = self.docker.remove_network(&name).await;
+                let _ = self.remove_network(&name).await;
             }
         }
         Ok(())
+    }
+
+    async fn remove_network(&self, name: &str) -> Result<()> {
+        let bridge = if self.info.is_podman { self.podman_bridge(name).await? } else { None };
+        self.docker.remove_network(name).await.map_err(plain)?;
+        // Podman removes a bridge with its last container, unless the agent is on it. The subnet would stay taken.
+        // One with any other name is the user's, and may have been there before the network.
+        if let Some(bridge) = bridge.filter(|bridge| bridge.starts_with("podman")) {
+            covey_proxy::remove_bridge(&bridge);
+        }
+        Ok(())
+    }
+
+    /// Podman makes a network's bridge when the first container starts on it.
+    pub fn has_yet_to_make(&self, bridge: &Bridge) -> bool {
+        self.info.is_podman && !Path::new("/sys/class/net").join(&bridge.interface).exists()
     }
 
     /// `None` if there is no such network yet.
@@ -75,7 +88,11 @@ impl Engine {
         let Some(network) = found(self.docker.inspect_network(name, None).await)? else { return Ok(None) };
         ensure!(network.driver.as_deref() == Some("bridge"), "it is not a bridge");
         let named = network.options.and_then(|mut options| options.remove("com.docker.network.bridge.name"));
-        let interface = named.unwrap_or_else(|| format!("br-{:.12}", network.id.unwrap_or_default()));
+        let interface = match named {
+            _ if self.info.is_podman => self.podman_bridge(name).await?.context("it has no bridge")?,
+            Some(named) => named,
+            None => format!("br-{:.12}", network.id.unwrap_or_default()),
+        };
         let mut pools = network.ipam.and_then(|ipam| ipam.config).into_iter().flatten();
         let (subnet, pool) = pools
             .find_map(|pool| Some((pool.subnet.as_ref()?.parse().ok()?, pool)))

@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{BADGE_LABEL, Engine, SITE_LABEL, found, plain};
 
-const EVENTS: [&str; 12] = [
+const EVENTS: [&str; 14] = [
     "create",
     "start",
     "die",
@@ -35,7 +35,11 @@ const EVENTS: [&str; 12] = [
     "pull",
     "untag",
     "delete",
+    // Podman's filters know these two by its own names.
+    "died",
+    "remove",
 ];
+const HEALTH_INTERVAL: Duration = Duration::from_secs(30);
 const FIRST_PROBE: Duration = Duration::from_millis(10);
 const SLOWEST_PROBE: Duration = Duration::from_secs(10);
 
@@ -60,6 +64,8 @@ struct Seen {
     pid: Option<i64>,
     /// The container whose network it shares.
     guest_of: Option<String>,
+    health_interval: Option<Duration>,
+    /// Awaits an open port, or has the health checked.
     probe: Option<tokio::task::AbortHandle>,
 }
 
@@ -136,7 +142,11 @@ impl Observer {
 
     async fn look_at_images(&mut self) -> Result<()> {
         let docker = &self.engine.docker;
-        let listed = docker.list_images(None::<ListImagesOptions>).await.map_err(plain)?;
+        let mut listed = docker.list_images(None::<ListImagesOptions>).await.map_err(plain)?;
+        // That store keeps a pulled layer under its packed digest, and hides an image that is loaded without it.
+        if self.engine.info.has_containerd_store {
+            listed.retain(|image| image.repo_tags.iter().any(|tag| tag.starts_with(TAG_PREFIX)));
+        }
         self.images.retain(|id, _| listed.iter().any(|image| image.id == *id));
         for image in &listed {
             if !self.images.contains_key(&image.id) {
@@ -196,11 +206,16 @@ impl Observer {
             if let Some(host) = &seen.guest_of {
                 container.address = addresses.get(host).copied().flatten();
             }
-            let is_due = seen.pid.is_some()
-                && seen.probe.is_none()
-                && container.health.is_none()
-                && !container.badge.probed.is_empty();
-            if let Some(address) = container.address.filter(|_| is_due) {
+            if seen.pid.is_none() || seen.probe.is_some() {
+                continue;
+            }
+            if container.health.is_some() {
+                if self.engine.needs_health_timer() {
+                    let interval = seen.health_interval.unwrap_or(HEALTH_INTERVAL);
+                    let timer = self.engine.clone().time_health_checks(container.id.to_string(), interval);
+                    seen.probe = Some(self.probes.spawn(timer));
+                }
+            } else if let Some(address) = container.address.filter(|_| !container.badge.probed.is_empty()) {
                 let (proof, ports) = ((container.id.clone(), container.run), container.badge.probed.clone());
                 seen.probe = Some(self.probes.spawn(async move {
                     await_open_port(address, ports).await;
@@ -228,13 +243,16 @@ async fn await_open_port(address: IpAddr, ports: BTreeSet<u16>) {
 
 /// `None` if it has no badge of ours.
 fn read(inspected: ContainerInspectResponse, unreachable: &BTreeSet<String>) -> Option<Seen> {
-    let badge = serde_json::from_str(inspected.config?.labels?.get(BADGE_LABEL)?).ok()?;
+    let config = inspected.config?;
+    let nanos = config.healthcheck.and_then(|check| u64::try_from(check.interval?).ok());
+    let health_interval = nanos.filter(|nanos| *nanos > 0).map(Duration::from_nanos);
+    let badge = serde_json::from_str(config.labels?.get(BADGE_LABEL)?).ok()?;
     let (state, mode) = (inspected.state?, inspected.host_config?.network_mode.unwrap_or_default());
     let code = state.exit_code.unwrap_or_default();
     let status = match state.status? {
         Status::CREATED => State::Created,
-        // Whoever paused it means it to stay as it is.
-        Status::RUNNING | Status::PAUSED => State::Running,
+        // Whoever paused it means it to stay as it is. One that Podman is stopping still holds its ports.
+        Status::RUNNING | Status::PAUSED | Status::STOPPING => State::Running,
         Status::RESTARTING => State::Restarting(code),
         _ => State::Exited(code),
     };
@@ -260,5 +278,6 @@ fn read(inspected: ContainerInspectResponse, unreachable: &BTreeSet<String>) -> 
         unlocked: false,
     };
     let pid = state.pid.filter(|_| status == State::Running);
-    Some(Seen { container, pid, guest_of: mode.strip_prefix("container:").map(Into::into), probe: None })
+    let guest_of = mode.strip_prefix("container:").map(Into::into);
+    Some(Seen { container, pid, guest_of, health_interval, probe: None })
 }

@@ -35,7 +35,8 @@ impl Engine {
         if let Some((_, key, _, needed)) =
             NEWER_SETTINGS.iter().find(|(field, _, api, _)| self.info.api < *api && settings.contains(field))
         {
-            bail!("`{key}` needs Docker {needed}, and this gateway has {}", self.info.version);
+            let make = if self.info.is_podman { "Podman " } else { "" };
+            bail!("`{key}` needs Docker {needed}, and this gateway has {make}{}", self.info.version);
         }
         let mut body = container.create.clone();
         body["Image"] = json!(badge.image);
