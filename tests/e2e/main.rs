@@ -3,6 +3,7 @@
 mod brokers;
 mod deltas;
 mod differential;
+mod engines;
 mod failover;
 mod files;
 mod images;
