@@ -3,7 +3,7 @@
 mod failover;
 mod proxy;
 mod start;
-mod uplink;
+mod update;
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 type Benchmark = fn() -> Result<()>;
 
 const BENCHMARKS: &[(&str, Benchmark)] =
-    &[("failover", failover::run), ("proxy", proxy::run), ("start", start::run), ("uplink", uplink::run)];
+    &[("failover", failover::run), ("proxy", proxy::run), ("start", start::run), ("update", update::software), ("uplink", update::incompressible)];
 
 /// The median, and the range.
 fn summary(mut times: Vec<Duration>) -> String {
