@@ -11,8 +11,13 @@ use anyhow::{Result, bail};
 
 type Benchmark = fn() -> Result<()>;
 
-const BENCHMARKS: &[(&str, Benchmark)] =
-    &[("failover", failover::run), ("proxy", proxy::run), ("start", start::run), ("update", update::software), ("uplink", update::incompressible)];
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("failover", failover::run),
+    ("proxy", proxy::run),
+    ("start", start::run),
+    ("update", update::software),
+    ("uplink", update::incompressible),
+];
 
 /// The median, and the range.
 fn summary(mut times: Vec<Duration>) -> String {

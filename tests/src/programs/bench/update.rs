@@ -26,7 +26,11 @@ struct Pair {
 
 /// One incompressible layer in place of another, on each gateway's own port.
 pub fn incompressible() -> Result<()> {
-    let pair = Pair { old: Image::heavy_server(1, LAYER_BYTES)?, new: Image::heavy_server(2, LAYER_BYTES)?, layer: LAYER_BYTES };
+    let pair = Pair {
+        old: Image::heavy_server(1, LAYER_BYTES)?,
+        new: Image::heavy_server(2, LAYER_BYTES)?,
+        layer: LAYER_BYTES,
+    };
     heading("an incompressible layer", &pair);
     one_copy(&pair)?;
     swarm(&pair, &[&format!("--publish=mode=host,published={PORT},target=80")])?;
@@ -38,12 +42,15 @@ pub fn software() -> Result<()> {
     let folder = std::env::args().nth(2).context("scripts/bench gives the folder of scripts/delta-pairs")?;
     let layer = |side: &str| {
         let mut tar = tar::Archive::new(File::open(Path::new(&folder).join(format!("caddy/{side}.tar")))?);
-        let mut program = tar.entries()?.flatten().find(|entry| entry.size() > 0).context("the layer is empty")?;
+        let mut program =
+            tar.entries()?.flatten().find(|entry| entry.size() > 0).context("the layer is empty")?;
         let mut bytes = Vec::new();
         std::io::copy(&mut program, &mut bytes)?;
         Files::new().executable("/caddy", bytes).pack()
     };
-    let image = |layer: Layer, body| Image::new([layer]).command(&["/caddy", "respond", "--listen", &format!(":{PORT}"), "--body", body]);
+    let image = |layer: Layer, body| {
+        Image::new([layer]).command(&["/caddy", "respond", "--listen", &format!(":{PORT}"), "--body", body])
+    };
     let (old, new) = (layer("old")?, layer("new")?);
     let pair = Pair { layer: new.compressed_size(), old: image(old, "1 caddy"), new: image(new, "2 caddy") };
     heading("Caddy's layer", &pair);
@@ -72,7 +79,9 @@ fn one_copy(pair: &Pair) -> Result<()> {
     let url = format!("http://{}/v2/copy/blobs/{}", rig.registry().address(), layer.digest());
     let (before, start) = (rig.uplink()?, Instant::now());
     let client: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-    rig.client().inside(|| Ok(std::io::copy(&mut client.get(&url).call()?.into_body().into_reader(), &mut std::io::sink())?))?;
+    rig.client().inside(|| {
+        Ok(std::io::copy(&mut client.get(&url).call()?.into_body().into_reader(), &mut std::io::sink())?)
+    })?;
     row("one plain download", pair, rig.uplink()? - before, start.elapsed());
     Ok(())
 }
@@ -93,7 +102,11 @@ fn covey(contender: &str, pair: &Pair, port: &str, pushes_delta: bool) -> Result
     let site = Site::start(GATEWAYS)?;
     let deploy = |image: &str| {
         let deploy = format!("{{mode: global, update_config: {{parallelism: {GATEWAYS}}}}}");
-        site.deploy("bench", &format!("services: {{app: {{image: '{image}', ports: [{port}], deploy: {deploy}}}}}"))?.success()
+        site.deploy(
+            "bench",
+            &format!("services: {{app: {{image: '{image}', ports: [{port}], deploy: {deploy}}}}}"),
+        )?
+        .success()
     };
     let create = |old: &str, new: &str| {
         if pushes_delta {
@@ -127,5 +140,6 @@ fn compare(
 }
 
 fn wait_until_all_answer(rig: &Rig, version: &str) -> Result<()> {
-    rig.on_every_gateway(|gateway| rig.client().wait_for_answer(&gateway.url(PORT), version, PATIENCE)).map(drop)
+    rig.on_every_gateway(|gateway| rig.client().wait_for_answer(&gateway.url(PORT), version, PATIENCE))
+        .map(drop)
 }
