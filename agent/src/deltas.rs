@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 
 use anyhow::{Context, Result, ensure};
+use covey_delta::{Options, Summary};
 use covey_oci::{Registries, Store};
 use covey_shared::digest::Digest;
 use covey_shared::spec::{Blob, Delta, Image, Layer, Origin};
@@ -14,6 +15,26 @@ use futures_util::TryStreamExt;
 const WORTH_TRYING: Bytes = Bytes(32 << 10);
 /// Old layers that the new image still has are searched too, up to this much.
 const SHARED_BASES: Bytes = Bytes::mib(256);
+
+/// The modelled tier could keep a gateway busy for an hour with a larger file.
+const LARGEST_MODELLED: Bytes = Bytes::mib(256);
+
+/// On a metered link bytes cost more than time, so the default is the smallest patch.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Effort {
+    /// Make deltas that are larger, and several times quicker to make and to apply
+    #[arg(long)]
+    fast: bool,
+}
+
+impl Effort {
+    pub fn create(self, old: &[&File], new: &File, patch: &File) -> Result<Summary> {
+        let smallest = !self.fast && new.metadata()?.len() <= LARGEST_MODELLED.0;
+        let mut out = BufWriter::new(patch);
+        let summary = covey_delta::create(old, new, &mut out, &Options { smallest, ..Options::default() })?;
+        Ok(out.flush().map(|()| summary)?)
+    }
+}
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -59,31 +80,24 @@ pub async fn make(
     registries: &Registries,
     (old, bases): (&Image, Vec<Layer>),
     (new, layer): (&Image, &Layer),
+    effort: Effort,
 ) -> Result<Option<Delta>> {
     for (image, layer) in bases.iter().map(|base| (old, base)).chain([(new, layer)]) {
         download(store, registries, &image.origin, layer.blob).await?;
     }
     let (store, layer) = (store.clone(), layer.clone());
-    tokio::task::spawn_blocking(move || create(&store, &bases, &layer)).await?
+    tokio::task::spawn_blocking(move || create(&store, &bases, &layer, effort)).await?
 }
 
-fn create(store: &Store, bases: &[Layer], layer: &Layer) -> Result<Option<Delta>> {
+fn create(store: &Store, bases: &[Layer], layer: &Layer, effort: Effort) -> Result<Option<Delta>> {
     let old = bases.iter().map(|base| store.tar(base)).collect::<Result<Vec<_>, _>>()?;
     let mut patch = tempfile::tempfile()?;
-    let mut out = BufWriter::new(&patch);
-    covey_delta::create(
-        &Vec::from_iter(&old),
-        &store.tar(layer)?,
-        &mut out,
-        &covey_delta::Options::default(),
-    )?;
-    out.into_inner().map_err(io::IntoInnerError::into_error)?;
+    let Summary { header, patch_size, .. } =
+        effort.create(&Vec::from_iter(&old), &store.tar(layer)?, &patch)?;
     // Rebuilding takes time and a larger store, which a small saving does not earn.
-    if patch.stream_position()? > layer.blob.size.0 / 10 * 9 {
+    if patch_size > layer.blob.size.0 / 10 * 9 {
         return Ok(None);
     }
-    patch.rewind()?;
-    let header = covey_delta::inspect(BufReader::new(&patch))?;
     let tar = Blob { digest: Digest(header.result.sha256), size: Bytes(header.result.size) };
     ensure!(
         tar.digest == layer.diff_id,

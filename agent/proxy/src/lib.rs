@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-pub use crate::names::{Bridge, dns_address, reserved_addresses};
+pub use crate::names::{Bridge, dns_address, remove_bridge, reserved_addresses};
 use crate::neighbour::{Carriage, Greeting};
 pub use crate::neighbour::{Io, Neighbours};
 pub use crate::stats::{LATENCY_BOUNDS, Stats};

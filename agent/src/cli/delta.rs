@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{BufReader, BufWriter, Write};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,8 +10,9 @@ use covey_oci::{KeptDelta, Store, parse_platform};
 use covey_shared::units::Bytes;
 
 use super::{print, report};
+use crate::deltas::{self, Effort};
+use crate::disk;
 use crate::operator::images::{pull, registries};
-use crate::{deltas, disk};
 
 #[derive(clap::Subcommand)]
 pub enum Delta {
@@ -21,9 +22,8 @@ pub enum Delta {
         new: PathBuf,
         #[arg(long, short, value_name = "PATCH")]
         output: PathBuf,
-        /// The fewest bytes, however long the patch then takes to apply
-        #[arg(long)]
-        smallest: bool,
+        #[command(flatten)]
+        effort: Effort,
     },
     /// Rebuild a file from OLD and a patch
     Apply {
@@ -39,6 +39,8 @@ pub enum Delta {
         /// The platforms to look for in both; repeat for several
         #[arg(long, default_values = ["arm64", "arm/v7", "arm/v6", "amd64"])]
         platform: Vec<String>,
+        #[command(flatten)]
+        effort: Effort,
     },
 }
 
@@ -52,18 +54,9 @@ fn open(path: &Path) -> Result<File> {
 impl Delta {
     pub async fn run(self) -> Result<()> {
         match self {
-            Self::Create { old, new, output, smallest } => {
+            Self::Create { old, new, output, effort } => {
                 let (old, new) = (open(&old)?, open(&new)?);
-                disk::write_whole(&output, |file| {
-                    let mut out = BufWriter::new(file);
-                    covey_delta::create(
-                        &[&old],
-                        &new,
-                        &mut out,
-                        &covey_delta::Options { smallest, ..Default::default() },
-                    )?;
-                    Ok(out.flush()?)
-                })?;
+                disk::write_whole(&output, |file| effort.create(&[&old], &new, file).map(drop))?;
                 let sizes = (Bytes(fs::metadata(&output)?.len()), Bytes(new.metadata()?.len()));
                 print(format_args!("{}: {} for {}", output.display(), sizes.0, sizes.1))
             }
@@ -76,15 +69,17 @@ impl Delta {
                     vec![&base]
                 };
                 disk::write_whole(&output, |file| {
-                    covey_delta::apply(&bases, bytes, file, 1).with_context(about)
+                    covey_delta::apply(&bases, bytes, file, deltas::cores()).with_context(about)
                 })
             }
-            Self::Push { old_image, new_image, platform } => push(&old_image, &new_image, &platform).await,
+            Self::Push { old_image, new_image, platform, effort } => {
+                push(&old_image, &new_image, &platform, effort).await
+            }
         }
     }
 }
 
-async fn push(old_name: &str, new_name: &str, platforms: &[String]) -> Result<()> {
+async fn push(old_name: &str, new_name: &str, platforms: &[String], effort: Effort) -> Result<()> {
     let platforms =
         platforms.iter().map(|platform| parse_platform(platform)).collect::<Result<Vec<_>, _>>()?;
     let registries = registries();
@@ -104,9 +99,14 @@ async fn push(old_name: &str, new_name: &str, platforms: &[String]) -> Result<()
         }
         for layer in layers {
             report(format_args!("Making a delta for a layer of {} for {platform}", layer.blob.size));
-            let Some(delta) =
-                deltas::make(&store, &registries, (old, deltas::bases(old, new, |_| true)), (new, layer))
-                    .await?
+            let Some(delta) = deltas::make(
+                &store,
+                &registries,
+                (old, deltas::bases(old, new, |_| true)),
+                (new, layer),
+                effort,
+            )
+            .await?
             else {
                 print(format_args!("{platform}: a delta for a layer of {} would not pay", layer.blob.size))?;
                 continue;

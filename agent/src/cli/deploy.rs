@@ -15,6 +15,7 @@ use covey_shared::wire::Record;
 
 use super::compose::Source;
 use super::{note, print, report};
+use crate::deltas::Effort;
 use crate::operator::deltas::Policy;
 use crate::operator::follow::Patience;
 use crate::operator::images::{Resolver, registries};
@@ -36,6 +37,8 @@ pub struct Deploy {
     /// Where deltas come from
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     pub deltas: Policy,
+    #[command(flatten)]
+    pub effort: Effort,
     /// Write the release to a file for `covey import`, and leave the site alone
     #[arg(long, short, value_name = "BUNDLE", conflicts_with_all = ["dry_run", "detach"])]
     pub output: Option<PathBuf>,
@@ -112,7 +115,7 @@ impl Deploy {
             planned.map_err(|problem| problems::explain(problem, &name, &session.roster, Some(&file)))?;
         self.remark_on_homes(&session, &release);
         release.vault = session.seal(&release, &packed.secrets)?;
-        session.add_deltas(&mut release, &placement, self.deltas, &registries).await;
+        session.add_deltas(&mut release, &placement, (self.deltas, self.effort), &registries).await;
         let release = session.sign(&release, self.now)?;
         if self.dry_run {
             return print(preview::describe(&session, &release, &placement));

@@ -98,10 +98,21 @@ impl Files {
 
     /// Puts all that a pod mounts in place, and returns the shipped files that were in conflict. It blocks.
     pub fn install(&self, pod: &Pod) -> Result<Vec<String>> {
+        self.install_where(pod, |_| true)
+    }
+
+    /// Like `install`, but changes nothing that a running container may have mounted.
+    pub fn install_missing(&self, pod: &Pod) -> Result<Vec<String>> {
+        self.install_where(pod, |shipped| {
+            place(&self.folder_of(pod, shipped), &shipped.path).symlink_metadata().is_err()
+        })
+    }
+
+    fn install_where(&self, pod: &Pod, is_due: impl Fn(&Shipped) -> bool) -> Result<Vec<String>> {
         let _alone = self.writing.lock();
         self.attach(pod)?;
         let mut conflicts = Vec::new();
-        for shipped in &pod.service.container.shipped {
+        for shipped in pod.service.container.shipped.iter().filter(|shipped| is_due(shipped)) {
             let bundle = shipped.bundle.map(|bundle| bundle.digest);
             conflicts.extend(shipped::install(
                 &self.folder_of(pod, shipped),

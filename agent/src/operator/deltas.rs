@@ -9,7 +9,7 @@ use covey_shared::wire::Record;
 
 use super::Session;
 use crate::cli::{note, report};
-use crate::deltas;
+use crate::deltas::{self, Effort};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Policy {
@@ -30,12 +30,13 @@ impl Session {
         &self,
         release: &mut Release,
         placement: &Placement,
-        policy: Policy,
+        (policy, effort): (Policy, Effort),
         registries: &Registries,
     ) {
         let papers = self.papers_of(&release.project);
         // Downloading both versions to compare them would cost a machine inside the site more than it saves.
-        let may_make = policy == Policy::Always || (policy == Policy::Auto && !self.is_inside_the_site());
+        let making = (policy == Policy::Always || (policy == Policy::Auto && !self.is_inside_the_site()))
+            .then_some(effort);
         if policy == Policy::Never {
             release.deltas.clear();
             return;
@@ -74,7 +75,7 @@ impl Session {
                         && !self.records.values().any(|any| any.stock.holds_layer(layer))
                 });
                 tried.extend(layers.iter().map(|layer| layer.diff_id));
-                match self.deltas_to(&layers, (old, new), host, may_make, registries).await {
+                match self.deltas_to(&layers, (old, new), host, making, registries).await {
                     Ok(found) => {
                         release.deltas.retain(|earlier| found.iter().all(|delta| delta.tar != earlier.tar));
                         release.deltas.extend(found);
@@ -90,7 +91,7 @@ impl Session {
         layers: &[&Layer],
         (old, new): (&Image, &Image),
         host: &Record,
-        may_make: bool,
+        making: Option<Effort>,
         registries: &Registries,
     ) -> Result<Vec<Delta>> {
         let kept = match &new.origin {
@@ -115,10 +116,10 @@ impl Session {
                     Some(Delta { tar: kept.tar, bases, patch: kept.patch, origin: new.origin.clone() })
                 });
             let delta = match usable.min_by_key(|delta| delta.patch.size) {
-                None if may_make => {
+                None if let Some(effort) = making => {
                     report(format_args!("Making a delta for a layer of {} in {}", layer.blob.size, new.name));
                     let bases = deltas::bases(old, new, |base| host.stock.holds_layer(base));
-                    deltas::make(&self.store, registries, (old, bases), (new, layer)).await?
+                    deltas::make(&self.store, registries, (old, bases), (new, layer), effort).await?
                 }
                 kept => kept,
             };

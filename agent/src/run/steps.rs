@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use super::engine_watch::Errand;
 use super::{Drivers, neighbours};
 use crate::engine::{Engine, Note, Provisions};
-use crate::files::volume_name;
+use crate::files::{Files, volume_name};
 
 /// How long a replica that has left the routes gets to finish what it has.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -57,6 +57,8 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
             for volume in named.chain(anonymous).collect::<Vec<_>>() {
                 engine.ensure_volume(&volume, &pod).await?;
             }
+            // Podman makes a folder of each source that it misses, and does so at creation.
+            install(drivers, &pod, Files::install_missing).await?;
             let provisions = Provisions {
                 binds: files.binds(&pod),
                 resolvers: join_networks(drivers, &engine, &pod).await?,
@@ -64,9 +66,15 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
             engine.create(&pod, &name, &badge, &provisions).await
         }
         Step::Start { container, pod } => {
-            install(drivers, &pod).await?;
+            install(drivers, &pod, Files::install).await?;
             let resolvers = join_networks(drivers, &engine, &pod).await?;
             engine.start(&container, &pod, !resolvers.is_empty()).await?;
+            if !resolvers.is_empty() {
+                // Podman may only now have made the bridge. A query that came sooner waits for ARP.
+                for (network, _) in &pod.service.container.networks {
+                    attach(drivers, &engine, network).await;
+                }
+            }
             tracing::info!("{project}: started {}", pod.name());
             Ok(())
         }
@@ -82,7 +90,7 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
         Step::Tidy(pods) => {
             // A release that failed may have changed files under a container that never stopped.
             for pod in &pods {
-                install(drivers, pod).await?;
+                install(drivers, pod, Files::install).await?;
             }
             engine.tidy_networks(project, &pods).await?;
             let project = project.clone();
@@ -91,9 +99,9 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
     }
 }
 
-async fn install(drivers: &Drivers, pod: &Pod) -> Result<()> {
+async fn install(drivers: &Drivers, pod: &Pod, how: fn(&Files, &Pod) -> Result<Vec<String>>) -> Result<()> {
     let (files, installed, project) = (drivers.files.clone(), pod.clone(), pod.release.project.clone());
-    let paths = spawn_blocking(move || files.install(&installed)).await??;
+    let paths = spawn_blocking(move || how(&files, &installed)).await??;
     if !paths.is_empty() {
         tracing::warn!("{project}: kept what a container wrote in place of the release's {paths:?}");
         drivers.tell(Input::Conflicts { project, paths }).await;
@@ -116,6 +124,9 @@ async fn join_networks(drivers: &Drivers, engine: &Engine, pod: &Pod) -> Result<
 async fn attach(drivers: &Drivers, engine: &Engine, network: &str) -> Option<Ipv4Addr> {
     let attach = async {
         let Some(bridge) = engine.bridge(network).await? else { return Ok(None) };
+        if engine.has_yet_to_make(&bridge) {
+            return Ok(Some(covey_proxy::dns_address(bridge.subnet)?));
+        }
         Ok(Some(drivers.proxy.attach(network, &bridge)?))
     };
     let warn = |error: &anyhow::Error| {

@@ -27,6 +27,7 @@ use self::pruning::Pruning;
 use self::report::Voice;
 use self::supplies::Supplies;
 use crate::clock::Clock;
+use crate::images::Setback;
 use crate::membership::Members;
 use crate::names::{ContainerId, ProjectName};
 use crate::pods::{EngineView, Pod, Subject};
@@ -175,7 +176,15 @@ impl Gateway {
                     project.keeper.finish(subject, result, now);
                 }
             }
-            Input::Loaded { tag, result } => self.supplies.loaded(tag, result, now),
+            Input::Loaded { tag, mut result } => {
+                if result.is_ok() && self.engine.as_ref().is_ok_and(|engine| !engine.tags.contains(&tag)) {
+                    result = Err(Setback {
+                        reason: format!("the engine took image {tag}, and does not list it"),
+                        lasting: true,
+                    });
+                }
+                self.supplies.loaded(tag, result, now);
+            }
             Input::Conflicts { project, paths } => {
                 if let Some(Project { status, .. }) = self.projects.get_mut(&project) {
                     let room = MOST_CONFLICTS.saturating_sub(status.conflicts.len());

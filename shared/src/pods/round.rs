@@ -110,10 +110,11 @@ impl<'a, 'r> Round<'a, 'r> {
                 (State::Running, None) if ended => {
                     watch.fail(container.explain("ended and was restarted".into()), clock.now)
                 }
-                (State::Running, None) if container.health == Some(Health::Unhealthy) => {
-                    if watch.is_past_hope(container, clock) {
-                        self.journal.gate.pass(&container.id);
-                    }
+                (State::Running, None)
+                    if container.health == Some(Health::Unhealthy)
+                        && watch.is_past_hope(container, clock) =>
+                {
+                    self.journal.gate.pass(&container.id)
                 }
                 _ => {}
             }

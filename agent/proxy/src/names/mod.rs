@@ -32,6 +32,11 @@ pub struct Bridge {
     pub taken: Vec<Ipv4Addr>,
 }
 
+/// For an engine that leaves a bridge behind because the agent was on it. It may have gone already.
+pub fn remove_bridge(interface: &str) {
+    let _ = Netlink::open().and_then(|netlink| netlink.delete_link(interface));
+}
+
 pub(crate) struct Network {
     bridge: Bridge,
     cable: Cable,

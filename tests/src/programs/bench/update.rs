@@ -34,7 +34,7 @@ pub fn incompressible() -> Result<()> {
     heading("an incompressible layer", &pair);
     one_copy(&pair)?;
     swarm(&pair, &[&format!("--publish=mode=host,published={PORT},target=80")])?;
-    covey("covey", &pair, &format!("{{target: 80, published: {PORT}, mode: host}}"), false)
+    covey("covey", &pair, &format!("{{target: 80, published: {PORT}, mode: host}}"), None)
 }
 
 /// A patch release of Caddy, started first. Swarm can do that only on the host's network, with a shared port.
@@ -55,8 +55,9 @@ pub fn software() -> Result<()> {
     let pair = Pair { layer: new.compressed_size(), old: image(old, "1 caddy"), new: image(new, "2 caddy") };
     heading("Caddy's layer", &pair);
     swarm(&pair, &["--network=host", "--update-order=start-first"])?;
-    covey("covey, delta ready", &pair, &format!("'{PORT}:{PORT}'"), true)?;
-    covey("covey, making the delta", &pair, &format!("'{PORT}:{PORT}'"), false)
+    covey("covey, delta ready", &pair, &format!("'{PORT}:{PORT}'"), Some(&[]))?;
+    covey("covey, --fast delta ready", &pair, &format!("'{PORT}:{PORT}'"), Some(&["--fast"]))?;
+    covey("covey, making the delta", &pair, &format!("'{PORT}:{PORT}'"), None)
 }
 
 fn heading(what: &str, pair: &Pair) {
@@ -98,7 +99,7 @@ fn swarm(pair: &Pair, flags: &[&str]) -> Result<()> {
     )
 }
 
-fn covey(contender: &str, pair: &Pair, port: &str, pushes_delta: bool) -> Result<()> {
+fn covey(contender: &str, pair: &Pair, port: &str, push_flags: Option<&[&str]>) -> Result<()> {
     let site = Site::start(GATEWAYS)?;
     let deploy = |image: &str| {
         let deploy = format!("{{mode: global, update_config: {{parallelism: {GATEWAYS}}}}}");
@@ -109,8 +110,8 @@ fn covey(contender: &str, pair: &Pair, port: &str, pushes_delta: bool) -> Result
         .success()
     };
     let create = |old: &str, new: &str| {
-        if pushes_delta {
-            site.covey(&["delta", "push", old, new])?.success()?;
+        if let Some(flags) = push_flags {
+            site.covey(&[&["delta", "push", old, new], flags].concat())?.success()?;
         }
         deploy(old)
     };
