@@ -1,11 +1,13 @@
 //! The operator's side: keys, a view of the site through its brokers, and making and following releases.
 
+mod board;
 pub mod deltas;
 pub mod follow;
 pub mod home;
 pub mod images;
 mod missing;
 mod offline;
+mod outcome;
 pub mod preview;
 pub mod problems;
 pub mod release;

@@ -7,6 +7,7 @@ mod keeper;
 mod pod;
 mod retire;
 mod round;
+mod states;
 mod steps;
 
 pub use container::*;

@@ -1,13 +1,12 @@
 //! The folders in `projects/`, which between them use nearly every key and form.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use crate::{Folder, Run, service_names};
 
 fn project(name: &str) -> Run {
-    Run::at(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compose/projects").join(name))
+    // Cargo runs tests in their package. A path compiled in would outlive the checkout.
+    Run::at(std::env::current_dir().unwrap_or_default().join("tests/compose/projects").join(name))
 }
 
 const ALL: [&str; 4] = ["short-forms", "long-forms", "variables", "layers"];
