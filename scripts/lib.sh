@@ -113,17 +113,21 @@ debian_mirror() {
     apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
 }
 
-# run_on_rig PROFILE EXAMPLE ARG...: builds covey unless COVEY_BIN names one, then becomes the example, as root.
+# build_covey PROFILE: sets COVEY_BIN, unless that names a covey already.
+build_covey() {
+    need_rust
+    [[ -z ${COVEY_BIN:-} ]] || return 0
+    say "Building covey ($1 profile)"
+    cargo build --locked -p covey --profile "$1"
+    COVEY_BIN=$TARGET_DIR/${1/dev/debug}/covey
+}
+
+# run_on_rig PROFILE EXAMPLE ARG...: builds covey, then becomes the example, as root.
 run_on_rig() {
     local profile=$1 example=$2 sudo=()
     shift 2
     need_rig
-    need_rust
-    if [[ -z ${COVEY_BIN:-} ]]; then
-        say "Building covey ($profile profile)"
-        cargo build --locked -p covey --profile "$profile"
-        COVEY_BIN=$TARGET_DIR/${profile/dev/debug}/covey
-    fi
+    build_covey "$profile"
     cargo build --locked -p covey-tests --example "$example"
     if ((EUID != 0)); then
         say "Network namespaces need root, so the rest runs with sudo"

@@ -60,6 +60,11 @@ fn host_of(site: &Site, service: &str) -> Result<u8> {
     })
 }
 
+/// The JSON in one of covey's own files.
+fn stored_json(path: &std::path::Path) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(std::fs::read_to_string(path)?.lines().nth(1).unwrap_or_default())?)
+}
+
 /// The command failed with one error, which has all of these words.
 #[track_caller]
 fn assert_refused(outcome: &Outcome, words: &[&str]) {

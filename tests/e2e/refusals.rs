@@ -1,6 +1,6 @@
 //! Each mistake gives one clear message, and changes nothing that runs.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use covey_shared::release::Release;
 use covey_shared::spec::Spec;
 use covey_shared::trust::{Identity, Secret, Signed};
@@ -10,7 +10,7 @@ use covey_tests::rig::{CommandExt, Rig, wait_until};
 use covey_tests::site::{Operator, Site};
 use rand::SeedableRng;
 
-use crate::{PATIENCE, QUICK, assert_refused, running};
+use crate::{PATIENCE, QUICK, assert_refused, running, stored_json};
 
 #[test]
 fn a_bad_deploy_changes_nothing() -> Result<()> {
@@ -71,11 +71,6 @@ fn a_gateway_with_a_bad_token_or_no_engine_does_not_join() -> Result<()> {
     site.wait_until_ready(&[1, 2])
 }
 
-/// The JSON in one of covey's own files.
-fn contents(path: std::path::PathBuf) -> Result<serde_json::Value> {
-    Ok(serde_json::from_str(std::fs::read_to_string(path)?.lines().nth(1).context("it has one line")?)?)
-}
-
 #[test]
 fn a_release_signed_by_another_key_is_refused() -> Result<()> {
     let site = Site::start(2)?;
@@ -93,7 +88,7 @@ fn a_release_signed_by_another_key_is_refused() -> Result<()> {
     assert_refused(&other.covey(&["remove", "app"])?, &["cannot reach a broker"]);
 
     // Gateway 2 has the site's secret and is a member, and its key may still sign no release.
-    let keys = contents(site.state_dir(2).join("gateway"))?;
+    let keys = stored_json(&site.state_dir(2).join("gateway"))?;
     let of_site: covey_shared::trust::Site = serde_json::from_value(keys["site"].clone())?;
     let member: Identity = serde_json::from_value(keys["identity"].clone())?;
     let removal = Release {

@@ -1,11 +1,12 @@
 //! How images reach a site.
 
 use anyhow::Result;
+use covey_shared::digest::Digest;
 use covey_tests::images::{FOREIGN, Image, noise};
 use covey_tests::rig::{CommandExt, Rig};
 use covey_tests::site::Site;
 
-use crate::{PATIENCE, QUICK, assert_refused, running};
+use crate::{PATIENCE, QUICK, assert_refused, running, stored_json};
 
 fn everywhere(image: &str) -> String {
     format!("services: {{web: {{{image}, ports: ['80:80'], deploy: {{mode: global, {QUICK}}}}}}}")
@@ -45,8 +46,20 @@ fn a_layer_crosses_the_uplink_once_for_four_gateways() -> Result<()> {
 }
 
 #[test]
-fn a_private_index_gives_the_right_variant_and_its_login_stays_sealed() -> Result<()> {
+fn a_private_index_gives_each_gateway_of_a_mixed_site_its_variant_and_the_login_stays_sealed() -> Result<()> {
     let site = Site::start(2)?;
+    // The rig has one CPU, so a gateway is told that it has another. Both variants hold native programs.
+    site.stop_agent(2)?;
+    let mut keys = stored_json(&site.state_dir(2).join("gateway"))?;
+    keys["platform"] = FOREIGN.into();
+    let json = keys.to_string();
+    std::fs::write(
+        site.state_dir(2).join("gateway"),
+        format!("covey 1 {}\n{json}\n", Digest::of(json.as_bytes())),
+    )?;
+    site.start_agent(2)?;
+    site.wait_until_ready(&[1, 2])?;
+
     let registry = site.private_registry("user", "sesame-1234")?;
     let image = registry
         .push_index("web:1", &[Image::server("foreign")?.architecture(FOREIGN), Image::server("native")?])?;
@@ -55,7 +68,8 @@ fn a_private_index_gives_the_right_variant_and_its_login_stays_sealed() -> Resul
 
     site.operator().log_in(&[&registry])?;
     site.deploy("app", &compose)?.success()?;
-    all_answer(&site, "native ")?;
+    assert!(site.client().get(&site.gateway(1).url(80))?.starts_with("native "));
+    assert!(site.client().get(&site.gateway(2).url(80))?.starts_with("foreign "));
     let search = site.gateway(1).run(&["grep", "-rq", "sesame-1234", &site.state_dir(1).to_string_lossy()]);
     assert!(search.is_err(), "the password lies in the clear");
     Ok(())

@@ -41,6 +41,8 @@ use crate::wire::{HostUsage, Record, Usage, Version};
 
 /// An engine that restarts within this time causes no failover.
 const ENGINE_PATIENCE: Duration = Duration::from_secs(5);
+/// After a boot, the uplink is spared for so long unless it is known that no neighbour has what is needed.
+const FIRST_CONTACT: Duration = Duration::from_secs(20);
 /// A gateway that is its own proposer hears itself at once. A few passes reach a standstill.
 const MOST_PASSES: usize = 12;
 /// In a record. The log has all.
@@ -265,6 +267,7 @@ impl Gateway {
             memory_available: self.host.memory_available,
             openings: self.openings,
             budget: self.setup.monthly_budget,
+            has_listened: self.informed || clock.reached(Time(FIRST_CONTACT)),
             clock,
         };
         let mut proposed = false;

@@ -29,6 +29,8 @@ pub(super) struct Context<'a> {
     pub memory_available: Option<Bytes>,
     pub openings: Openings,
     pub budget: Option<Bytes>,
+    /// It has heard from the site, or has given it time enough.
+    pub has_listened: bool,
     pub clock: &'a Clock,
 }
 

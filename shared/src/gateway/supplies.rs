@@ -150,7 +150,7 @@ impl Supplies {
             blob,
             origin,
             expected: &errand.expected,
-            may_go_outside: obstacle.is_none() && has_login,
+            may_go_outside: obstacle.is_none() && has_login && context.has_listened,
         };
         if let Some(source) = self.fetches.want(&want, context.me(), context.others, context.clock) {
             let address = |id| context.members.record(&id).and_then(|record| record.profile.address);

@@ -12,14 +12,14 @@ use covey_shared::wire::{Profile, Record, Version};
 use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::Result;
 
 fn amount(millicores: u32, mib: u64) -> Resources {
     Resources { cpu: Millicores(millicores), memory: Bytes::mib(mib) }
 }
 
 /// Each has 4 cores and 1000 MiB, and is given with its platform and its use.
-fn gateways(each: &[(&str, Resources)]) -> Result<Vec<Record>> {
+pub fn gateways(each: &[(&str, Resources)]) -> Result<Vec<Record>> {
     let mut rng = ChaCha20Rng::seed_from_u64(1);
     let operator = Identity::generate(&mut rng);
     let token =

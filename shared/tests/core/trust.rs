@@ -7,7 +7,7 @@ use covey_shared::wire::{Audience, BadPacket, Envelope, Message};
 use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::Result;
 
 fn site(seed: u64) -> Result<(Site, Identity, ChaCha20Rng)> {
     let mut rng = ChaCha20Rng::seed_from_u64(seed);
