@@ -12,6 +12,8 @@ mod random;
 mod resources;
 mod run;
 mod settings;
+#[cfg(test)]
+mod stored_formats;
 
 use std::io;
 use std::process::ExitCode;
