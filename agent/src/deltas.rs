@@ -1,7 +1,9 @@
 //! Deltas between layers in a store: making them, and rebuilding a tar from one.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 use covey_delta::{Options, Summary};
@@ -91,9 +93,13 @@ pub async fn make(
 
 fn create(store: &Store, bases: &[Layer], layer: &Layer, effort: Effort) -> Result<Option<Delta>> {
     let old = bases.iter().map(|base| store.tar(base)).collect::<Result<Vec<_>, _>>()?;
+    let new = store.tar(layer)?;
+    // What gzip could not shrink, and shares nothing with the old, is not worth the seconds that finding out would take.
+    if new.metadata()?.len() / 100 * 98 < layer.blob.size.0 && !resembles(&old, &new)? {
+        return Ok(None);
+    }
     let mut patch = tempfile::tempfile()?;
-    let Summary { header, patch_size, .. } =
-        effort.create(&Vec::from_iter(&old), &store.tar(layer)?, &patch)?;
+    let Summary { header, patch_size, .. } = effort.create(&Vec::from_iter(&old), &new, &patch)?;
     // Rebuilding takes time and a larger store, which a small saving does not earn.
     if patch_size > layer.blob.size.0 / 10 * 9 {
         return Ok(None);
@@ -109,6 +115,29 @@ fn create(store: &Store, bases: &[Layer], layer: &Layer, effort: Effort) -> Resu
     let bases = used.collect::<Option<_>>().context("an old layer does not unpack to what its image says")?;
     patch.rewind()?;
     Ok(Some(Delta { tar, bases, patch: store.insert(patch)?, origin: Origin::Operator }))
+}
+
+/// Whether a twentieth or more of `new` seems to occur in `old`.
+fn resembles(old: &[File], new: &File) -> io::Result<bool> {
+    let known: BTreeSet<_> =
+        old.iter().map(samples).collect::<io::Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let samples = samples(new)?;
+    Ok(samples.iter().filter(|sample| known.contains(sample)).count() * 20 >= samples.len())
+}
+
+/// About one run of eight bytes in 4,096, chosen by its content, so that it is found again wherever it has moved.
+fn samples(file: &File) -> io::Result<Vec<u64>> {
+    let (mut samples, mut window, mut offset, mut chunk) = (Vec::new(), 0_u64, 0, vec![0; 256 << 10]);
+    while let length @ 1.. = file.read_at(&mut chunk, offset)? {
+        offset += length as u64;
+        for byte in &chunk[..length] {
+            window = (window << 8) | u64::from(*byte);
+            if window.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52 == 1 {
+                samples.push(window);
+            }
+        }
+    }
+    Ok(samples)
 }
 
 /// Writes the tar from `offset` on. It blocks.
@@ -139,5 +168,30 @@ impl<W: Write> Write for Skip<W> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    /// Noise from these seeds, end to end.
+    fn noise(parts: &[(u64, usize)]) -> File {
+        let mut file = tempfile::tempfile().unwrap();
+        for (seed, size) in parts {
+            let mut bytes = vec![0; *size];
+            rand_chacha::ChaCha8Rng::seed_from_u64(*seed).fill_bytes(&mut bytes);
+            file.write_all(&bytes).unwrap();
+        }
+        file
+    }
+
+    #[test]
+    fn moved_content_is_recognised_and_unrelated_content_is_not() {
+        let old = [noise(&[(1, 400_000)])];
+        assert!(resembles(&old, &noise(&[(2, 600_001), (1, 400_000)])).unwrap());
+        assert!(!resembles(&old, &noise(&[(2, 1_000_000)])).unwrap());
     }
 }

@@ -1,14 +1,14 @@
 //! What an update costs a site: bytes on the uplink, and seconds until every gateway serves the new version.
 //! Each contender runs one replica on each gateway, and switches all at once.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use covey_tests::images::{Files, Image, Layer};
-use covey_tests::rig::{Links, Rig, Traffic};
+use covey_tests::rig::{Links, Rig, Traffic, wait_until};
 use covey_tests::site::Site;
 use covey_tests::swarm::Swarm;
 
@@ -48,8 +48,17 @@ pub fn software() -> Result<()> {
         std::io::copy(&mut program, &mut bytes)?;
         Files::new().executable("/caddy", bytes).pack()
     };
+    // It uses no library, but names the system's loader.
+    let loader = Files::new().program("/bin/true")?.pack()?;
     let image = |layer: Layer, body| {
-        Image::new([layer]).command(&["/caddy", "respond", "--listen", &format!(":{PORT}"), "--body", body])
+        Image::new([loader.clone(), layer]).command(&[
+            "/caddy",
+            "respond",
+            "--listen",
+            &format!(":{PORT}"),
+            "--body",
+            body,
+        ])
     };
     let (old, new) = (layer("old")?, layer("new")?);
     let pair = Pair { layer: new.compressed_size(), old: image(old, "1 caddy"), new: image(new, "2 caddy") };
@@ -115,7 +124,30 @@ fn covey(contender: &str, pair: &Pair, port: &str, push_flags: Option<&[&str]>) 
         }
         deploy(old)
     };
-    compare(contender, (&site, pair), create, deploy)
+    let update = |new: &str| {
+        let (start, before) = (Instant::now(), large_blobs(&site, pair.layer)?);
+        thread::scope(|scope| {
+            let deploying = scope.spawn(|| deploy(new));
+            wait_until("the layer", PATIENCE, || {
+                Ok(large_blobs(&site, pair.layer)? == before + usize::from(GATEWAYS))
+            })?;
+            println!("{:<28} {:>48.1}", "  (in every store after)", start.elapsed().as_secs_f64());
+            deploying.join().map_err(|_| anyhow!("the deploy panicked"))?
+        })
+    };
+    compare(contender, (&site, pair), create, update)
+}
+
+/// The whole, verified blobs of about this size or more in the gateways' stores.
+fn large_blobs(site: &Site, size: usize) -> Result<usize> {
+    let is_large = |blob: &DirEntry| {
+        blob.path().extension().is_none() && blob.metadata().is_ok_and(|it| it.len() > size as u64 / 2)
+    };
+    (1..=GATEWAYS)
+        .map(|gateway| {
+            Ok(site.state_dir(gateway).join("blobs").read_dir()?.flatten().filter(is_large).count())
+        })
+        .sum()
 }
 
 /// Bytes count until the update command returns.
