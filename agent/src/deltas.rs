@@ -18,22 +18,19 @@ const WORTH_TRYING: Bytes = Bytes(32 << 10);
 /// Old layers that the new image still has are searched too, up to this much.
 const SHARED_BASES: Bytes = Bytes::mib(256);
 
-/// The modelled tier could keep a gateway busy for an hour with a larger file.
-const LARGEST_MODELLED: Bytes = Bytes::mib(256);
-
-/// On a metered link bytes cost more than time, so the default is the smallest patch.
+/// By default each segment weighs the time that it saves on the link against the time that it takes to apply.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Effort {
-    /// Make deltas that are larger, and several times quicker to make and to apply
+    /// Make deltas about a third smaller, which take several times as long to apply
     #[arg(long)]
-    fast: bool,
+    pub smallest: bool,
 }
 
 impl Effort {
     pub fn create(self, old: &[&File], new: &File, patch: &File) -> Result<Summary> {
-        let smallest = !self.fast && new.metadata()?.len() <= LARGEST_MODELLED.0;
-        let mut out = BufWriter::new(patch);
-        let summary = covey_delta::create(old, new, &mut out, &Options { smallest, ..Options::default() })?;
+        let (mut out, options) =
+            (BufWriter::new(patch), Options { smallest: self.smallest, ..Options::default() });
+        let summary = covey_delta::create(old, new, &mut out, &options)?;
         Ok(out.flush().map(|()| summary)?)
     }
 }

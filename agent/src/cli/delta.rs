@@ -14,6 +14,9 @@ use crate::deltas::{self, Effort};
 use crate::disk;
 use crate::operator::images::{pull, registries};
 
+/// The smallest patch for a larger file could take a gateway an hour to apply.
+const LARGEST_MODELLED: Bytes = Bytes::mib(256);
+
 #[derive(clap::Subcommand)]
 pub enum Delta {
     /// Write a patch that turns the file OLD into NEW
@@ -22,8 +25,9 @@ pub enum Delta {
         new: PathBuf,
         #[arg(long, short, value_name = "PATCH")]
         output: PathBuf,
-        #[command(flatten)]
-        effort: Effort,
+        /// Weigh bytes against the time to apply, as `deploy` does; files over 256 MiB always are
+        #[arg(long)]
+        fast: bool,
     },
     /// Rebuild a file from OLD and a patch
     Apply {
@@ -54,8 +58,9 @@ fn open(path: &Path) -> Result<File> {
 impl Delta {
     pub async fn run(self) -> Result<()> {
         match self {
-            Self::Create { old, new, output, effort } => {
+            Self::Create { old, new, output, fast } => {
                 let (old, new) = (open(&old)?, open(&new)?);
+                let effort = Effort { smallest: !fast && new.metadata()?.len() <= LARGEST_MODELLED.0 };
                 disk::write_whole(&output, |file| effort.create(&[&old], &new, file).map(drop))?;
                 let sizes = (Bytes(fs::metadata(&output)?.len()), Bytes(new.metadata()?.len()));
                 print(format_args!("{}: {} for {}", output.display(), sizes.0, sizes.1))

@@ -72,6 +72,12 @@ impl Files {
     }
 
     pub fn pack(&self) -> Result<Layer> {
+        // Level 1 would grow incompressible data by a twentieth, as it only has fixed codes.
+        self.pack_at(Compression::new(2))
+    }
+
+    /// Docker pushes at the default level.
+    pub fn pack_at(&self, level: Compression) -> Result<Layer> {
         let mut archive = tar::Builder::new(Vec::new());
         for (path, entry) in &self.0 {
             match entry {
@@ -92,8 +98,7 @@ impl Files {
             }
         }
         let archive = archive.into_inner()?;
-        // Level 1 would grow incompressible data by a twentieth, as it only has fixed codes.
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::new(2));
+        let mut gzip = GzEncoder::new(Vec::new(), level);
         gzip.write_all(&archive)?;
         let blob = Blob::new("application/vnd.oci.image.layer.v1.tar+gzip", gzip.finish()?);
         Ok(Layer { blob, diff_id: digest(&archive) })

@@ -11,6 +11,7 @@ use covey_tests::images::{Files, Image, Layer};
 use covey_tests::rig::{Links, Rig, Traffic, wait_until};
 use covey_tests::site::Site;
 use covey_tests::swarm::Swarm;
+use flate2::Compression;
 
 const GATEWAYS: u8 = 4;
 const LAYER_BYTES: usize = 25_000_000;
@@ -46,7 +47,7 @@ pub fn software() -> Result<()> {
             tar.entries()?.flatten().find(|entry| entry.size() > 0).context("the layer is empty")?;
         let mut bytes = Vec::new();
         std::io::copy(&mut program, &mut bytes)?;
-        Files::new().executable("/caddy", bytes).pack()
+        Files::new().executable("/caddy", bytes).pack_at(Compression::default())
     };
     // It uses no library, but names the system's loader.
     let loader = Files::new().program("/bin/true")?.pack()?;
@@ -65,7 +66,7 @@ pub fn software() -> Result<()> {
     heading("Caddy's layer", &pair);
     swarm(&pair, &["--network=host", "--update-order=start-first"])?;
     covey("covey, delta ready", &pair, &format!("'{PORT}:{PORT}'"), Some(&[]))?;
-    covey("covey, --fast delta ready", &pair, &format!("'{PORT}:{PORT}'"), Some(&["--fast"]))?;
+    covey("covey, --smallest ready", &pair, &format!("'{PORT}:{PORT}'"), Some(&["--smallest"]))?;
     covey("covey, making the delta", &pair, &format!("'{PORT}:{PORT}'"), None)
 }
 
