@@ -17,6 +17,9 @@ use crate::operator::images::{pull, registries};
 /// The smallest patch for a larger file could take a gateway an hour to apply.
 const LARGEST_MODELLED: Bytes = Bytes::mib(256);
 
+/// A second would take the process past 32 MB.
+const APPLY_THREADS: usize = 1;
+
 #[derive(clap::Subcommand)]
 pub enum Delta {
     /// Write a patch that turns the file OLD into NEW
@@ -74,7 +77,7 @@ impl Delta {
                     vec![&base]
                 };
                 disk::write_whole(&output, |file| {
-                    covey_delta::apply(&bases, bytes, file, deltas::cores()).with_context(about)
+                    covey_delta::apply(&bases, bytes, file, APPLY_THREADS).with_context(about)
                 })
             }
             Self::Push { old_image, new_image, platform, effort } => {
