@@ -2,6 +2,7 @@
 # What the scripts share. Sourcing it moves to the root of the checkout.
 
 if [[ -n ${COVEY_BIN:-} ]]; then COVEY_BIN=$(realpath -m "$COVEY_BIN"); fi
+CALLER=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 PATH=$PATH:/usr/sbin:/sbin
 # shellcheck disable=SC2034 # for the scripts that source this
@@ -135,4 +136,13 @@ run_on_rig() {
     fi
     exec "${sudo[@]}" env COVEY_BIN="$COVEY_BIN" COVEY_RIG_DIR="${COVEY_RIG_DIR:-/var/tmp}" \
         "$TARGET_DIR/debug/examples/$example" "$@"
+}
+
+# run_models_example EXAMPLE ARG...: only its report goes to standard output, and paths are the caller's.
+run_models_example() {
+    need_rust >&2
+    # With the features that the tests pick, so that nothing is compiled twice.
+    cargo build --locked --workspace --example "$1"
+    cd "$CALLER" || exit
+    exec "$TARGET_DIR/debug/examples/$1" "${@:2}"
 }

@@ -73,6 +73,9 @@ pub struct Settings {
     /// What the layer store may hold between rollouts [default: a tenth of its disk]
     #[arg(long, env = "COVEY_STORE_LIMIT", value_name = "SIZE")]
     pub store_limit: Option<Text<Size<0>>>,
+    #[command(flatten)]
+    #[serde(default)]
+    pub upgrade: crate::run::upkeep::Hooks,
 }
 
 impl Settings {
@@ -111,6 +114,7 @@ impl Settings {
             uplink_rate: self.uplink_rate.or(file.uplink_rate),
             monthly_budget: self.monthly_budget.or(file.monthly_budget),
             store_limit: self.store_limit.or(file.store_limit),
+            upgrade: self.upgrade.or(file.upgrade),
         })
     }
 

@@ -4,12 +4,35 @@
 
 pub mod network;
 pub mod peer;
+pub mod placement;
+pub mod reinforcement;
 pub mod report;
+pub mod rollout;
+pub mod scale;
 pub mod seed;
+pub mod slack;
+pub mod traces;
 
-/// A decision that has a model.
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Task {
-    /// The choice of the rigid pod that hosts an elastic one
-    Peer,
+use std::path::Path;
+
+use covey_shared::models::{Advisor, Decision};
+
+/// What `scripts/eval` asks of any task.
+pub struct Evaluation<'a> {
+    pub seed: u64,
+    pub trace: Option<&'a Path>,
+    /// The shipped models, or with `--model` one in place of the task's.
+    pub advisor: &'a Advisor,
+    /// A site's own decisions, of this task.
+    pub records: &'a [Decision],
+}
+
+/// What `scripts/train` asks of any task.
+pub struct Training<'a> {
+    pub seed: u64,
+    /// Where the model and its check vectors go.
+    pub folder: &'a Path,
+    pub progress: &'a dyn Fn(String),
+    /// A site's own decisions, of this task.
+    pub records: &'a [Decision],
 }

@@ -14,6 +14,7 @@ mod rollouts;
 mod spine;
 mod supply;
 mod transfers;
+mod upgrades;
 
 use std::time::Duration;
 

@@ -20,11 +20,12 @@ impl Network {
         Ok(Self(model.into_optimized()?.into_runnable()?))
     }
 
-    /// The output rows, end to end.
-    pub fn run(&self, rows: &[impl AsRef<[f32]>]) -> Result<Vec<f32>> {
-        let Some(first) = rows.first() else { return Ok(Vec::new()) };
-        let values: Vec<f32> = rows.iter().flat_map(AsRef::as_ref).copied().collect();
-        let input = Tensor::from_shape(&[rows.len(), first.as_ref().len()], &values)?;
+    /// Rows go in and come out end to end.
+    pub fn run(&self, rows: &[f32], width: usize) -> Result<Vec<f32>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let input = Tensor::from_shape(&[rows.len() / width.max(1), width], rows)?;
         let outputs = self.0.run(tvec!(input.into()))?;
         let output = outputs.first().context("the model has no output")?;
         Ok(output.to_plain_array_view::<f32>()?.iter().copied().collect())
@@ -34,11 +35,12 @@ impl Network {
     pub fn check(&self, vectors: &[CheckVector]) -> Result<()> {
         ensure!(!vectors.is_empty(), "there are no check vectors");
         for (number, CheckVector { input, output }) in (1..).zip(vectors) {
-            let actual = self.run(&[input])?;
+            let actual = self.run(input, input.len())?;
             ensure!(actual == *output, "check vector {number} gives {actual:?} instead of {output:?}");
         }
         // tract picks other kernels for many rows than for one.
-        let together = self.run(&vectors.iter().map(|vector| &vector.input).collect::<Vec<_>>())?;
+        let inputs: Vec<_> = vectors.iter().flat_map(|vector| &vector.input).copied().collect();
+        let together = self.run(&inputs, inputs.len() / vectors.len())?;
         let expected = vectors.iter().flat_map(|vector| &vector.output);
         ensure!(together.iter().eq(expected), "the check vectors match one by one, but not as a batch");
         Ok(())
@@ -53,7 +55,7 @@ mod tests {
 
     #[test]
     fn every_layer_of_the_peer_model_runs_on_an_integer_kernel() {
-        let network = Network::load(crate::PEER.onnx).unwrap();
+        let network = Network::load(crate::SHIPPED[0].onnx).unwrap();
         let products: Vec<_> =
             network.0.model().nodes().iter().filter_map(|node| node.op_as::<OptMatMul>()).collect();
         assert_eq!(products.len(), 3);

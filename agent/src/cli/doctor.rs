@@ -49,7 +49,7 @@ pub async fn run(only_models: bool, settings: Settings) -> Result<()> {
         }
     }
     for check in covey_inference::check() {
-        findings.add(&format!("{} model", check.model), check.outcome.map_err(anyhow::Error::msg))?;
+        findings.add(&format!("{} model", check.model.name()), check.outcome.map_err(anyhow::Error::msg))?;
     }
     ensure!(findings.faults == 0, "{} of the checks failed", findings.faults);
     Ok(())

@@ -11,6 +11,7 @@ mod offline;
 mod output;
 mod status;
 mod up;
+mod upkeep;
 
 use anyhow::{Context, Result};
 use covey_shared::names::{ProjectName, SiteName};
@@ -80,6 +81,8 @@ enum Command {
     },
     /// Move a service to another gateway, with its data
     Move(moving::Move),
+    #[command(flatten)]
+    Upkeep(upkeep::Upkeep),
     /// Make, apply and publish deltas
     #[command(subcommand)]
     Delta(delta::Delta),
@@ -134,6 +137,7 @@ impl Cli {
                 manage::resume(session()?, &project, now, &patience).await
             }
             Command::Move(moving) => moving.run(session()?).await,
+            Command::Upkeep(command) => command.run(session()?).await,
             Command::Delta(delta) => delta.run().await,
             Command::Report(command) => command.report().await,
             Command::Import(command) => command.import().await,

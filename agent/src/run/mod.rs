@@ -11,6 +11,7 @@ mod pace;
 mod sensors;
 pub mod state;
 mod steps;
+pub mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use anyhow::{Context, Result, bail};
 use covey_oci::{Registries, Store};
 use covey_proxy::Proxy;
 use covey_shared::gateway::{Action, Gateway, Input, Setup};
+use covey_shared::models::Advisor;
 use covey_shared::names::{ContainerId, ProjectName};
 use covey_shared::pods::Pod;
 use covey_shared::trust::{GatewayId, Member, Token};
@@ -137,6 +139,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         .map_or(Bytes(host.disk().map_or(u64::MAX, |(_, total)| total.0 / 10)), |limit| limit.0);
     tokio::spawn(sensors::run(drivers.clone(), host));
 
+    tokio::spawn(upkeep::start(drivers.clone()));
     network::start(&drivers, &site, name.clone());
 
     let machine = resources::capacity()?;
@@ -155,7 +158,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         site,
         identity,
     };
-    let mut gateway = Gateway::new(setup, stored, Box::new(covey_inference::Models::default()));
+    let mut gateway = Gateway::new(setup, stored, Advisor::new(covey_inference::Models::default()));
 
     let (start, mut deadline) = (Instant::now(), None);
     let mut inputs = vec![Input::Blobs(drivers.store.sizes()), sensors::calendar(&settings)];

@@ -11,10 +11,12 @@ const HEADROOM: f32 = 1.05;
 /// Keeps the scale of a dead neuron, and so its integer bias, finite.
 const FLOOR: f32 = 1e-4;
 
+#[derive(Clone)]
 pub struct Int8Mlp {
     pub(super) layers: Vec<Vec<Int8Neuron>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Int8Neuron {
     pub weights: Vec<i8>,
     /// Also cancels the zero point of the inputs.

@@ -9,14 +9,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use covey_inference::{CheckVector, Network};
+use covey_shared::models::{Networks, Task};
 
 /// A multilayer perceptron with ReLU between its layers. Its inputs lie from 0 to 1.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mlp {
     pub layers: Vec<Vec<Neuron>>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Neuron {
     pub weights: Vec<f32>,
     pub bias: f32,
@@ -38,6 +39,18 @@ impl Mlp {
             activations.push(layer.iter().map(fire).collect());
         }
         activations
+    }
+}
+
+impl Networks for Mlp {
+    fn run(&self, _: Task, rows: &[f32], width: usize) -> Option<Vec<f32>> {
+        Some(rows.chunks(width).flat_map(|row| self.run(row)).collect())
+    }
+}
+
+impl Networks for int8::Int8Mlp {
+    fn run(&self, _: Task, rows: &[f32], width: usize) -> Option<Vec<f32>> {
+        Some(rows.chunks(width).flat_map(|row| self.run(row)).collect())
     }
 }
 

@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor, Var};
-use candle_nn::{AdamW, Optimizer, ParamsAdamW, loss};
+use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
@@ -14,49 +14,70 @@ use crate::seed::Random;
 const BATCH: usize = 256;
 const PEAK_LEARNING_RATE: f64 = 0.005;
 
-/// An input, and the output to learn for it.
-pub type Example<const IN: usize, const OUT: usize> = ([f32; IN], [f32; OUT]);
+/// An input, and what the loss compares the output with.
+pub type Example<const IN: usize, const TARGETS: usize> = ([f32; IN], [f32; TARGETS]);
 
-/// Minimises the mean squared error with Adam. `progress` hears each epoch's number and RMS error.
-pub fn fit<const IN: usize, const OUT: usize>(
-    examples: &mut [Example<IN, OUT>],
-    hidden: &[usize],
+/// Minimises `loss(outputs, targets)` with Adam. `widths` are those of the hidden layers and of the output.
+/// `progress` hears each epoch's number and mean loss.
+pub fn fit<const IN: usize, const TARGETS: usize>(
+    examples: &mut [Example<IN, TARGETS>],
+    widths: &[usize],
+    loss: impl Fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>,
     epochs: usize,
     random: &mut Random,
     mut progress: impl FnMut(usize, f32),
 ) -> Result<Mlp> {
-    let widths = [&[IN], hidden, &[OUT]].concat();
-    let layers =
-        widths.array_windows().map(|&[from, to]| Layer::new(from, to, random)).collect::<Result<Vec<_>>>()?;
-    let variables = layers.iter().flat_map(|layer| [layer.weights.clone(), layer.biases.clone()]).collect();
-    let mut adam = AdamW::new(variables, ParamsAdamW::default())?;
+    let network = Perceptron::new(&[&[IN], widths].concat(), random)?;
+    let mut adam = AdamW::new(network.variables(), ParamsAdamW::default())?;
 
     for epoch in 0..epochs {
         adam.set_learning_rate(PEAK_LEARNING_RATE * (1.0 + (PI * epoch as f64 / epochs as f64).cos()) / 2.0);
         examples.shuffle(random);
-        let mut squared_error = 0.0;
+        let mut sum = 0.0;
         for batch in examples.chunks(BATCH) {
             let (inputs, targets): (Vec<_>, Vec<_>) = batch.iter().copied().unzip();
-            let loss = loss::mse(&forward(&layers, matrix(&inputs)?)?, &matrix(&targets)?)?;
+            let loss = loss(&network.forward(&matrix(&inputs)?)?, &matrix(&targets)?)?;
             adam.backward_step(&loss)?;
-            squared_error += loss.to_scalar::<f32>()? * batch.len() as f32;
+            sum += loss.to_scalar::<f32>()? * batch.len() as f32;
         }
-        let error = (squared_error / examples.len() as f32).sqrt();
-        ensure!(error.is_finite(), "training diverged in epoch {}", epoch + 1);
-        progress(epoch + 1, error);
+        ensure!(sum.is_finite(), "training diverged in epoch {}", epoch + 1);
+        progress(epoch + 1, sum / examples.len() as f32);
     }
-    Ok(Mlp { layers: layers.iter().map(Layer::neurons).collect::<Result<_>>()? })
+    network.to_mlp()
 }
 
-fn matrix<const WIDTH: usize>(rows: &[[f32; WIDTH]]) -> Result<Tensor> {
+pub fn matrix<const WIDTH: usize>(rows: &[[f32; WIDTH]]) -> Result<Tensor> {
     Ok(Tensor::from_slice(rows.as_flattened(), (rows.len(), WIDTH), &Device::Cpu)?)
 }
 
-fn forward(layers: &[Layer], input: Tensor) -> Result<Tensor> {
-    // Inputs are never negative, so the first ReLU changes nothing.
-    layers.iter().try_fold(input, |signal, layer| {
-        Ok(signal.relu()?.matmul(&layer.weights)?.broadcast_add(&layer.biases)?)
-    })
+/// An [`Mlp`] while it learns.
+pub struct Perceptron(Vec<Layer>);
+
+impl Perceptron {
+    /// `widths` run from the input to the output.
+    pub fn new(widths: &[usize], random: &mut Random) -> Result<Self> {
+        widths
+            .array_windows()
+            .map(|&[from, to]| Layer::new(from, to, random))
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    /// Maps a matrix row by row.
+    pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.0.iter().enumerate().try_fold(input.clone(), |signal, (depth, layer)| {
+            let signal = if depth == 0 { signal } else { signal.relu()? };
+            Ok(signal.matmul(&layer.weights)?.broadcast_add(&layer.biases)?)
+        })
+    }
+
+    pub fn variables(&self) -> Vec<Var> {
+        self.0.iter().flat_map(|layer| [layer.weights.clone(), layer.biases.clone()]).collect()
+    }
+
+    pub fn to_mlp(&self) -> Result<Mlp> {
+        Ok(Mlp { layers: self.0.iter().map(Layer::neurons).collect::<Result<_>>()? })
+    }
 }
 
 struct Layer {

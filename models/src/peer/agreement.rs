@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use covey_shared::slack::peer::{Choice, ChosenBy, Fitness, Guest, Host, PeerModel, RuleOnly, choose_peer};
+use covey_shared::models::Advisor;
+use covey_shared::slack::peer::{Choice, ChosenBy, Fitness, Guest, Host, choose_peer};
 use covey_shared::units::{Bytes, Millicores, Resources};
 use rand::RngExt;
 
@@ -47,11 +48,11 @@ pub struct Agreement {
 }
 
 impl Agreement {
-    pub fn measure(model: &dyn PeerModel, decisions: u32, random: &mut Random) -> Self {
+    pub fn measure(model: &Advisor, decisions: u32, random: &mut Random) -> Self {
         let (mut same, mut close) = (0, 0);
         for _ in 0..decisions {
             let (guest, hosts) = draw_decision(random);
-            let choices = [model, &RuleOnly].map(|model| choose_peer(&guest, &hosts, model));
+            let choices = [model, &Advisor::rules_only()].map(|model| choose_peer(&guest, &hosts, model));
             let [Some(Choice { host, by: ChosenBy::Model }), Some(rule)] = choices else { continue };
             let spare = |at: usize| Fitness::exact(&guest, &hosts[at]).spare;
             same += u32::from(host == rule.host);

@@ -1,6 +1,7 @@
 //! The paper's four methods, the agent's own, and two that show what the model adds.
 
-use covey_shared::slack::peer::{Guest, PeerModel, RuleOnly, choose_peer};
+use covey_shared::models::Advisor;
+use covey_shared::slack::peer::{Guest, choose_peer};
 use covey_shared::units::Resources;
 use rand::seq::IndexedRandom;
 
@@ -55,7 +56,7 @@ impl Policy {
         ("covey", Self::COVEY),
     ];
 
-    pub fn run(self, episode: &Episode, model: &dyn PeerModel) -> Outcome {
+    pub fn run(self, episode: &Episode, model: &Advisor) -> Outcome {
         gateway::simulate(episode, &mut |guest, running, random| self.propose(guest, running, model, random))
     }
 
@@ -63,7 +64,7 @@ impl Policy {
         self,
         guest: &Guest,
         running: &[Candidate],
-        model: &dyn PeerModel,
+        model: &Advisor,
         random: &mut Random,
     ) -> Option<usize> {
         let (indices, hosts): (Vec<_>, Vec<_>) = running
@@ -74,7 +75,7 @@ impl Policy {
             .unzip();
         let model = match self.rank {
             Rank::Random => return indices.choose(random).copied(),
-            Rank::Exact => &RuleOnly,
+            Rank::Exact => &Advisor::rules_only(),
             Rank::Model => model,
         };
         choose_peer(guest, &hosts, model).map(|choice| indices[choice.host])

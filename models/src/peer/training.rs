@@ -1,9 +1,9 @@
 //! Trains the paper's 64-32 network to imitate the exact fitness.
 
-use std::path::Path;
-
 use anyhow::Result;
-use covey_shared::slack::peer::{Fitness, Guest, Host, PeerModel, RuleOnly, features};
+use candle_nn::loss;
+use covey_shared::models::Advisor;
+use covey_shared::slack::peer::{Fitness, Guest, Host, features};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -11,8 +11,9 @@ use super::agreement::{self, Agreement};
 use super::policy::Policy;
 use super::workload::{self, Episode};
 use super::{DEFAULT_RATE, gateway};
+use crate::Training;
 use crate::network::int8::Int8Mlp;
-use crate::network::{self, Mlp, train};
+use crate::network::{self, train};
 use crate::seed::{self, Purpose, Random};
 
 const HIDDEN: [usize; 2] = [64, 32];
@@ -24,19 +25,25 @@ const VALIDATION_DECISIONS: u32 = 5000;
 
 type Example = train::Example<6, 2>;
 
-/// Writes the model and its check vectors into `folder`, telling `progress` how it goes.
-pub fn train(seed: u64, folder: &Path, progress: &dyn Fn(String)) -> Result<()> {
+pub fn train(&Training { seed, folder, progress, .. }: &Training) -> Result<()> {
     let mut random = seed::random(seed, Purpose::Training);
     progress(format!("peer: drawing {EXAMPLES} pairs of pods from seed {seed}"));
     let mut examples = examples(EXAMPLES, &mut random);
-    let float = train::fit(&mut examples, &HIDDEN, EPOCHS, &mut random, |epoch, error| {
-        progress(format!("epoch {epoch:2}/{EPOCHS}: RMS error {error:.5}"));
-    })?;
+    let float = train::fit(
+        &mut examples,
+        &[&HIDDEN[..], &[2]].concat(),
+        loss::mse,
+        EPOCHS,
+        &mut random,
+        |epoch, loss| {
+            progress(format!("epoch {epoch:2}/{EPOCHS}: RMS error {:.5}", loss.sqrt()));
+        },
+    )?;
 
     let inputs: Vec<_> = examples.iter().take(CALIBRATION_ROWS).map(|&(input, _)| input).collect();
     let int8 = Int8Mlp::quantise(&float, &inputs);
-    progress(format!("float: {}", validate(&float, seed)));
-    progress(format!("int8:  {}", validate(&int8, seed)));
+    progress(format!("float: {}", validate(&Advisor::new(float), seed)));
+    progress(format!("int8:  {}", validate(&Advisor::new(int8.clone()), seed)));
 
     let check_inputs = [&[[0.0; 6], [1.0; 6]], &inputs[..CHECK_ROWS]].concat();
     network::ship(&int8, "peer", &check_inputs, folder)
@@ -50,7 +57,7 @@ fn examples(count: usize, random: &mut Random) -> Vec<Example> {
         gateway::simulate(&episode, &mut |guest, running, dice| {
             let fitting: Vec<_> = running.iter().filter(|pod| guest.demand.fits_in(pod.host.slack)).collect();
             examples.extend(fitting.sample(random, 4).map(|pod| example(guest, &pod.host)));
-            Policy::RULE.propose(guest, running, &RuleOnly, dice)
+            Policy::RULE.propose(guest, running, &Advisor::rules_only(), dice)
         });
     }
     examples.truncate(count / 2);
@@ -66,21 +73,9 @@ fn example(guest: &Guest, host: &Host) -> Example {
     (features(guest, host), Fitness::exact(guest, host).to_output())
 }
 
-fn validate(model: &dyn PeerModel, seed: u64) -> String {
+fn validate(model: &Advisor, seed: u64) -> String {
     let mut random = seed::random(seed, Purpose::Validation);
     let pairs = Policy::COVEY.run(&Episode::draw(DEFAULT_RATE, workload::STEPS, &mut random), model).pairs;
     let agreement = Agreement::measure(model, VALIDATION_DECISIONS, &mut random);
     format!("{pairs} pairs at rate {DEFAULT_RATE}; on real sizes, {agreement}")
-}
-
-impl PeerModel for Mlp {
-    fn score(&self, rows: &[[f32; 6]]) -> Option<Vec<[f32; 2]>> {
-        rows.iter().map(|row| self.run(row).try_into().ok()).collect()
-    }
-}
-
-impl PeerModel for Int8Mlp {
-    fn score(&self, rows: &[[f32; 6]]) -> Option<Vec<[f32; 2]>> {
-        rows.iter().map(|row| self.run(row).try_into().ok()).collect()
-    }
 }

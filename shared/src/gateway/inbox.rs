@@ -86,6 +86,7 @@ impl Gateway {
                 }
                 return false;
             }
+            Message::Upkeep(message) if is_member || is_operator => self.hear_of_upkeep(from, message, now),
             Message::Project(dossier) if !dossier.releases.is_empty() => {
                 if self.strangers.len() < MOST_STRANGERS_TOLD && self.strangers.insert(from) {
                     self.actions.push(Action::Tell(Event::Stranger(from)));

@@ -18,6 +18,7 @@ use crate::routes::{Neighbour, Routes};
 use crate::spec::{Blob, Delta, Image};
 use crate::trust::{GatewayId, Identity, Member, NotAdmitted, PublicKey, Roster, Site, Wrapped};
 use crate::units::Bytes;
+use crate::upkeep;
 use crate::wire::{Audience, HostUsage, Message, Profile, Usage};
 
 /// What stays the same while the agent runs.
@@ -41,6 +42,8 @@ pub struct Stored {
     pub roster: Roster,
     pub projects: BTreeMap<ProjectName, Ledger>,
     pub shelf: Shelf,
+    #[serde(default)]
+    pub upkeep: upkeep::Stored,
 }
 
 /// What a gateway remembers of getting images.
@@ -121,6 +124,7 @@ pub enum Input {
     /// All that is taken from the wall clock. The month is `None` while that is unset.
     Calendar(Openings, Option<Month>),
     Address(SocketAddr),
+    Upkeep(upkeep::Input),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -159,6 +163,7 @@ pub enum Action {
     Unload(String),
     /// Removes every other blob, and answers with [`Input::Blobs`].
     Retain(BTreeSet<Digest>),
+    Upkeep(upkeep::Action),
     Tell(Event),
 }
 

@@ -12,6 +12,7 @@ mod pruning;
 mod report;
 mod supplies;
 mod switch;
+mod upkeep;
 mod vaults;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,14 +27,15 @@ use self::project::{Context, Project};
 use self::pruning::Pruning;
 use self::report::Voice;
 use self::supplies::Supplies;
+use self::upkeep::Upkeep;
 use crate::clock::Clock;
 use crate::images::Setback;
 use crate::membership::Members;
+use crate::models::Advisor;
 use crate::names::{ContainerId, ProjectName};
 use crate::pods::{EngineView, Pod, Subject};
 use crate::rollout::Openings;
 use crate::routes::Routes;
-use crate::slack::peer::PeerModel;
 use crate::slack::{Lending, PodId};
 use crate::trust::{GatewayId, PublicKey, Roster};
 use crate::units::Time;
@@ -52,7 +54,7 @@ pub struct Gateway {
     setup: Setup,
     me: GatewayId,
     rng: ChaCha20Rng,
-    model: Box<dyn PeerModel>,
+    advisor: Advisor,
     /// As last handed over to be written.
     stored: Stored,
     roster: Roster,
@@ -63,6 +65,7 @@ pub struct Gateway {
     uplink_sharers: u32,
     facts: Facts,
     lending: Lending,
+    upkeep: Upkeep,
     record: Record,
     voice: Voice,
     /// The engine's state, or since when it has been away.
@@ -81,7 +84,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(setup: Setup, stored: Stored, model: Box<dyn PeerModel>) -> Self {
+    pub fn new(setup: Setup, stored: Stored, advisor: Advisor) -> Self {
         let me = setup.identity.public();
         let mut roster = stored.roster.clone();
         roster.assume(&setup.member);
@@ -94,7 +97,7 @@ impl Gateway {
         Self {
             me,
             rng: ChaCha20Rng::from_seed(setup.seed),
-            model,
+            advisor,
             roster,
             members: Members::new(me, setup.heartbeat),
             projects: projects.collect(),
@@ -103,6 +106,7 @@ impl Gateway {
             uplink_sharers: 1,
             facts: Facts::default(),
             lending: Lending::default(),
+            upkeep: Upkeep::new(stored.upkeep.clone()),
             voice: Voice::new(record.clone()),
             record,
             engine: Err(Time::default()),
@@ -206,6 +210,7 @@ impl Gateway {
                 return std::mem::replace(&mut self.openings, openings) != openings
                     || self.supplies.shelf != self.stored.shelf;
             }
+            Input::Upkeep(input) => self.learn_of_upkeep(input, now),
             Input::Address(address) => return self.record.profile.address.replace(address) != Some(address),
         }
         true
@@ -278,7 +283,8 @@ impl Gateway {
         }
         let cancelled = self.supplies.fetches.sweep(|gateway| self.members.is_live(gateway));
         self.actions.extend(cancelled.into_iter().map(Action::Cancel));
-        self.update_record(clock.now) || proposed
+        let changed = self.update_record(clock.now);
+        self.keep_up(clock) || changed || proposed
     }
 
     fn persist(&mut self) {
@@ -287,8 +293,8 @@ impl Gateway {
             known.map(|(name, project)| (name, &project.ledger))
         };
         let (stored, incarnation) = (&self.stored, self.record.version.incarnation);
-        if (stored.incarnation, &stored.roster, &stored.shelf)
-            != (incarnation, &self.roster, &self.supplies.shelf)
+        if (stored.incarnation, &stored.roster, &stored.shelf, &stored.upkeep)
+            != (incarnation, &self.roster, &self.supplies.shelf, &self.upkeep.stored)
             || !ledgers().eq(&stored.projects)
         {
             self.stored = Stored {
@@ -296,6 +302,7 @@ impl Gateway {
                 roster: self.roster.clone(),
                 projects: ledgers().map(|(name, ledger)| (name.clone(), ledger.clone())).collect(),
                 shelf: self.supplies.shelf.clone(),
+                upkeep: self.upkeep.stored.clone(),
             };
             self.actions.insert(0, Action::Persist(Box::new(self.stored.clone())));
         }

@@ -61,7 +61,7 @@ impl Gateway {
     /// True if it has changed.
     pub(super) fn update_record(&mut self, now: Time) -> bool {
         let pods: Vec<_> = self.projects.values().flat_map(|project| project.pods()).collect();
-        self.lending.lend(&pods, self.model.as_ref(), now);
+        self.lending.lend(&pods, &self.advisor, now);
         let mut projects = BTreeMap::new();
         for (name, project) in &self.projects {
             let mut status = project.status.clone();

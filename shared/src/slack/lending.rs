@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::peer::{Guest, Host, PeerModel, choose_peer};
+use super::peer::{Guest, Host, choose_peer};
+use crate::models::Advisor;
 use crate::names::ProjectName;
 use crate::placement::NOMINAL;
 use crate::pods::{Pod, PodKey};
@@ -48,7 +49,7 @@ impl Lending {
     }
 
     /// Ends the loans that no longer fit, and finds a peer for each elastic pod without one.
-    pub fn lend(&mut self, pods: &[&Pod], model: &dyn PeerModel, now: Time) {
+    pub fn lend(&mut self, pods: &[&Pod], model: &Advisor, now: Time) {
         let before = std::mem::take(&mut self.loans);
         let mut hosts = self.hosts(pods, now);
         let mut guests: Vec<_> = pods.iter().filter(|pod| pod.service.class == Class::Elastic).collect();

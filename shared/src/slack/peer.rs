@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::models::{Advisor, Task};
 use crate::units::{Bytes, Millicores, Resources};
 
 /// How much CPU weighs as much as how much memory. Fits less than one unit apart are equally tight.
@@ -31,21 +32,6 @@ pub struct Host {
     pub remaining: Option<Duration>,
 }
 
-/// Estimates [`Fitness::to_output`] from [`features`].
-pub trait PeerModel {
-    /// One output for each row, or `None` if the model cannot run.
-    fn score(&self, rows: &[[f32; 6]]) -> Option<Vec<[f32; 2]>>;
-}
-
-/// No model: every choice is the rule's.
-pub struct RuleOnly;
-
-impl PeerModel for RuleOnly {
-    fn score(&self, _: &[[f32; 6]]) -> Option<Vec<[f32; 2]>> {
-        None
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choice {
     /// An index into the hosts that were offered.
@@ -63,26 +49,21 @@ pub enum ChosenBy {
 /// Picks the tightest fit, and among equally tight ones the host that ends closest to the guest.
 ///
 /// The model only ranks hosts that have room. `None` means that no host has.
-pub fn choose_peer(guest: &Guest, hosts: &[Host], model: &dyn PeerModel) -> Option<Choice> {
+pub fn choose_peer(guest: &Guest, hosts: &[Host], model: &Advisor) -> Option<Choice> {
     let permitted: Vec<_> =
         hosts.iter().enumerate().filter(|(_, host)| guest.demand.fits_in(host.slack)).collect();
     if permitted.is_empty() {
         return None;
     }
     let rows: Vec<_> = permitted.iter().map(|(_, host)| features(guest, host)).collect();
-    let (fitness, by) = match estimate(model, &rows) {
-        Some(estimated) => (estimated, ChosenBy::Model),
+    let (fitness, by): (Vec<_>, _) = match model.ask(Task::Peer, &rows, -0.25..=1.25) {
+        Some(outputs) => (outputs.into_iter().map(Fitness::from_output).collect(), ChosenBy::Model),
         None => (permitted.iter().map(|(_, host)| Fitness::exact(guest, host)).collect(), ChosenBy::Rule),
     };
     let (&(host, _), _) = permitted.iter().zip(fitness).min_by(|(_, a), (_, b)| {
         a.spare.round().total_cmp(&b.spare.round()).then(a.mismatch.total_cmp(&b.mismatch))
     })?;
     Some(Choice { host, by })
-}
-
-fn estimate(model: &dyn PeerModel, rows: &[[f32; 6]]) -> Option<Vec<Fitness>> {
-    let outputs = model.score(rows).filter(|outputs| outputs.len() == rows.len())?;
-    outputs.into_iter().map(Fitness::from_output).collect()
 }
 
 /// How well a guest suits a host that has room for it. Less is better.
@@ -105,11 +86,8 @@ impl Fitness {
         [AMOUNTS.squeeze(self.spare), TIMES.squeeze(self.mismatch)]
     }
 
-    /// `None` for what lies too far off the scale to be an estimate's error.
-    fn from_output(output: [f32; 2]) -> Option<Self> {
-        let [spare, mismatch] = output;
-        let plausible = output.iter().all(|value| (-0.25..=1.25).contains(value));
-        plausible.then(|| Self { spare: AMOUNTS.stretch(spare), mismatch: TIMES.stretch(mismatch) })
+    fn from_output([spare, mismatch]: [f32; 2]) -> Self {
+        Self { spare: AMOUNTS.stretch(spare), mismatch: TIMES.stretch(mismatch) }
     }
 }
 
@@ -161,12 +139,8 @@ mod tests {
         life: Some(Duration::from_secs(600)),
     };
 
-    struct Answers(Vec<[f32; 2]>);
-
-    impl PeerModel for Answers {
-        fn score(&self, _: &[[f32; 6]]) -> Option<Vec<[f32; 2]>> {
-            Some(self.0.clone())
-        }
+    fn answers(outputs: Vec<[f32; 2]>) -> Advisor {
+        Advisor::new(move |_, _: &[f32], _| Some(outputs.concat()))
     }
 
     fn host(millicores: u32, mib: u64, seconds: Option<u64>) -> Host {
@@ -177,20 +151,23 @@ mod tests {
     #[test]
     fn the_rule_takes_the_tightest_fit_and_then_the_closest_end() {
         let hosts = [host(900, 900, Some(600)), host(200, 128, None), host(203, 128, Some(700))];
-        assert_eq!(choose_peer(&GUEST, &hosts, &RuleOnly), Some(Choice { host: 2, by: ChosenBy::Rule }));
+        assert_eq!(
+            choose_peer(&GUEST, &hosts, &Advisor::rules_only()),
+            Some(Choice { host: 2, by: ChosenBy::Rule })
+        );
     }
 
     #[test]
     fn an_unbounded_guest_prefers_an_unbounded_host() {
         let guest = Guest { life: None, ..GUEST };
         let hosts = [host(200, 128, Some(3600)), host(200, 128, None)];
-        assert_eq!(choose_peer(&guest, &hosts, &RuleOnly).unwrap().host, 1);
+        assert_eq!(choose_peer(&guest, &hosts, &Advisor::rules_only()).unwrap().host, 1);
     }
 
     #[test]
     fn a_host_that_is_short_of_either_resource_is_never_chosen() {
         let hosts = [host(99, 4096, None), host(4000, 63, None), host(100, 64, None)];
-        let model = Answers(vec![[1.0, 1.0]]);
+        let model = answers(vec![[1.0, 1.0]]);
         assert_eq!(choose_peer(&GUEST, &hosts, &model), Some(Choice { host: 2, by: ChosenBy::Model }));
         assert_eq!(choose_peer(&GUEST, &hosts[..2], &model), None);
     }
@@ -198,7 +175,7 @@ mod tests {
     #[test]
     fn estimates_that_round_to_the_same_fit_are_ranked_by_time() {
         let outputs = [(2.9, 50.0), (3.2, 5.0), (3.7, 0.0)];
-        let model = Answers(outputs.map(|(spare, mismatch)| Fitness { spare, mismatch }.to_output()).into());
+        let model = answers(outputs.map(|(spare, mismatch)| Fitness { spare, mismatch }.to_output()).into());
         let choice = choose_peer(&GUEST, &[host(200, 128, None); 3], &model);
         assert_eq!(choice, Some(Choice { host: 1, by: ChosenBy::Model }));
     }
@@ -206,14 +183,14 @@ mod tests {
     #[test]
     fn absurd_output_leaves_the_choice_to_the_rule() {
         let hosts = [host(900, 900, None), host(200, 128, None)];
-        let answers = [
+        let absurd = [
             vec![[0.0, 0.0]],
             vec![[0.0, 0.0], [f32::NAN, 0.5]],
             vec![[0.0, 0.0], [0.5, f32::INFINITY]],
             vec![[-3.0, 0.0], [0.5, 0.5]],
         ];
-        for answer in answers {
-            let choice = choose_peer(&GUEST, &hosts, &Answers(answer));
+        for answer in absurd {
+            let choice = choose_peer(&GUEST, &hosts, &answers(answer));
             assert_eq!(choice, Some(Choice { host: 1, by: ChosenBy::Rule }));
         }
     }

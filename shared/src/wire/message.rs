@@ -65,6 +65,7 @@ pub enum Message {
         #[serde(with = "raw")]
         bytes: Vec<u8>,
     },
+    Upkeep(crate::upkeep::Message),
 }
 
 /// The one periodic message. Its size is bounded.

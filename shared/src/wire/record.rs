@@ -38,13 +38,27 @@ pub struct Record {
     /// Over the uplink.
     pub downloaded: Option<(Month, Bytes)>,
     pub projects: BTreeMap<ProjectName, ProjectStatus>,
+    #[serde(default)]
+    pub upkeep: crate::upkeep::Status,
 }
 
 impl Record {
     /// Of a gateway that runs nothing yet.
     pub fn new(version: Version, member: Member, profile: Profile) -> Self {
-        let (load, lost, facts, stock, downloaded, projects) = Default::default();
-        Self { version, member, profile, engine_up: true, load, lost, facts, stock, downloaded, projects }
+        let (load, lost, facts, stock, downloaded, projects, upkeep) = Default::default();
+        Self {
+            version,
+            member,
+            profile,
+            engine_up: true,
+            load,
+            lost,
+            facts,
+            stock,
+            downloaded,
+            projects,
+            upkeep,
+        }
     }
 
     pub fn id(&self) -> GatewayId {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use covey_shared::digest::Digest;
 use covey_shared::gateway::{Action, Gateway, Input, Setup, Stored, Supplier};
 use covey_shared::images::Setback;
-use covey_shared::slack::peer::RuleOnly;
+use covey_shared::models::Advisor;
 use covey_shared::spec::{Blob, Layer, Platform};
 use covey_shared::trust::{GatewayId, Identity, Member, Token};
 use covey_shared::units::{Bytes, Millicores, Resources, Time};
@@ -130,7 +130,7 @@ impl World {
             serde_json::from_str(&serde_json::to_string(&node.stored().cloned().unwrap_or_default())?)?;
         node.lives += 1;
         node.agent = Some(Agent {
-            core: Gateway::new(setup, stored, Box::new(RuleOnly)),
+            core: Gateway::new(setup, stored, Advisor::rules_only()),
             started: self.now,
             deadline: None,
             is_connected: false,
@@ -223,6 +223,7 @@ impl World {
                 let view = node.engine.view();
                 self.feed(at, vec![view])?;
             }
+            Action::Upkeep(_) => {}
             Action::Retain(keep) => node.blobs.retain(|blob| keep.contains(blob)),
             Action::Send(..)
             | Action::ShareUplink(_)

@@ -1,0 +1,1 @@
+//! The layers of successive versions of images.

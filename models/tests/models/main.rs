@@ -1,0 +1,8 @@
+//! The trainer, the simulators and the shipped models, through their public API.
+
+mod network;
+mod peer;
+mod placement;
+mod rollout;
+mod scale;
+mod slack;

@@ -1,0 +1,7 @@
+//! The core's side of the learned models. Models propose, and plain code permits.
+
+mod advisor;
+mod experience;
+
+pub use advisor::*;
+pub use experience::*;

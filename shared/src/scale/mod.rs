@@ -1,0 +1,1 @@
+//! Replicas and CPU limits under a latency target.

@@ -1,0 +1,1 @@
+//! Draining gateways and upgrading them.
