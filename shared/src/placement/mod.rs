@@ -2,6 +2,7 @@
 
 mod admit;
 mod homes;
+pub mod policy;
 mod preflight;
 mod room;
 mod seats;
