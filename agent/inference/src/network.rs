@@ -4,11 +4,17 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tract_onnx::prelude::*;
 
-/// A row of input, and what the trainer's own integer arithmetic makes of it.
+/// A row of input, or a whole site's, and what the trainer's own arithmetic makes of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CheckVector {
     pub input: Vec<f32>,
     pub output: Vec<f32>,
+    /// How many rows `input` holds, if they attend to each other and so can only be checked together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<usize>,
+    /// How far an output may be off, because each runtime rounds a softmax in its own way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<f32>,
 }
 
 /// A network that maps any number of rows to as many rows.
@@ -31,12 +37,19 @@ impl Network {
         Ok(output.to_plain_array_view::<f32>()?.iter().copied().collect())
     }
 
-    /// Integer kernels leave no room for error, so outputs must be equal and not merely close.
+    /// Integer kernels leave no room for error, so outputs must be equal unless a vector states a tolerance.
     pub fn check(&self, vectors: &[CheckVector]) -> Result<()> {
         ensure!(!vectors.is_empty(), "there are no check vectors");
-        for (number, CheckVector { input, output }) in (1..).zip(vectors) {
-            let actual = self.run(input, input.len())?;
-            ensure!(actual == *output, "check vector {number} gives {actual:?} instead of {output:?}");
+        for (number, CheckVector { input, output, rows, tolerance }) in (1..).zip(vectors) {
+            let actual = self.run(input, input.len() / rows.unwrap_or(1).max(1))?;
+            let is_close = actual.iter().zip(output).all(|(a, b)| (a - b).abs() <= tolerance.unwrap_or(0.0));
+            ensure!(
+                is_close && actual.len() == output.len(),
+                "check vector {number} gives {actual:?} instead of {output:?}"
+            );
+        }
+        if vectors.iter().any(|vector| vector.rows.is_some()) {
+            return Ok(());
         }
         // tract picks other kernels for many rows than for one.
         let inputs: Vec<_> = vectors.iter().flat_map(|vector| &vector.input).copied().collect();

@@ -61,12 +61,20 @@ pub fn ship(
     check_inputs: &[impl AsRef<[f32]>],
     folder: &Path,
 ) -> Result<()> {
-    let onnx = onnx::export(model, name);
     let vectors: Vec<_> = check_inputs
         .iter()
-        .map(|input| CheckVector { input: input.as_ref().to_vec(), output: model.run(input.as_ref()) })
+        .map(|input| CheckVector {
+            input: input.as_ref().to_vec(),
+            output: model.run(input.as_ref()),
+            rows: None,
+            tolerance: None,
+        })
         .collect();
-    Network::load(&onnx)?.check(&vectors).context("tract disagrees with the integer reference")?;
+    write(onnx::export(model, name), &vectors, name, folder)
+}
+
+fn write(onnx: Vec<u8>, vectors: &[CheckVector], name: &str, folder: &Path) -> Result<()> {
+    Network::load(&onnx)?.check(vectors).context("tract disagrees with the integer reference")?;
 
     let lines = vectors.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     let json = format!("[\n{}\n]\n", lines.join(",\n"));
