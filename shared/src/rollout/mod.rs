@@ -3,6 +3,7 @@
 mod gate;
 mod pace;
 mod plan;
+pub mod policy;
 mod standing;
 mod verdict;
 mod waves;
