@@ -5,6 +5,7 @@
 pub mod network;
 pub mod peer;
 pub mod placement;
+pub mod plot;
 pub mod reinforcement;
 pub mod report;
 pub mod rollout;
