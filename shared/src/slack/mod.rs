@@ -1,5 +1,6 @@
 //! Lending what rigid pods reserve but do not use to elastic pods.
 
+pub mod forecast;
 mod lending;
 pub mod peer;
 
