@@ -3,6 +3,7 @@
 mod brokers;
 mod deltas;
 mod differential;
+mod elastic;
 mod engines;
 mod failover;
 mod files;
@@ -11,6 +12,7 @@ mod placement;
 mod refusals;
 mod rig;
 mod rollouts;
+mod scaling;
 mod spine;
 mod supply;
 mod transfers;
@@ -59,6 +61,10 @@ fn host_of(site: &Site, service: &str) -> Result<u8> {
         ensure!(hosts.len() == 1, "it runs on {hosts:?}");
         Ok(hosts[0])
     })
+}
+
+fn explain(site: &Site, service: &str) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&site.covey(&["explain", service, "--json"])?.success()?)?)
 }
 
 /// The JSON in one of covey's own files.

@@ -141,6 +141,17 @@ impl<'a> Key<'a> {
         self.choice(&Vec::from_iter(names.iter().map(|name| (*name, *name))))
     }
 
+    /// For covey's own maps, where a key that is misspelt should be told what there is.
+    pub fn is_map_of(&self, names: &[&str], example: &str) -> Result<(), Error> {
+        if self.is_set() && !self.value.is_object() {
+            return Err(self.unexpected(&format!("a map, such as {example}")));
+        }
+        let Some(name) = self.names().find(|name| !names.contains(name)) else { return Ok(()) };
+        let map = self.path.last().map_or("", String::as_str);
+        let help = format_args!("use one of: {}", names.join(", "));
+        Err(self.at(name).refuse(format_args!("is not a key of `{map}`"), help))
+    }
+
     /// A project's or a service's name, which this key states.
     pub fn name<T: FromStr<Err = BadName>>(&self, name: &str) -> Result<T, Error> {
         name.parse().map_err(|error| self.refuse("has a name that covey cannot use", error))

@@ -4,6 +4,7 @@ mod compose;
 mod delta;
 mod deploy;
 mod doctor;
+mod explain;
 mod init;
 mod manage;
 mod moving;
@@ -14,7 +15,7 @@ mod up;
 mod upkeep;
 
 use anyhow::{Context, Result};
-use covey_shared::names::{ProjectName, SiteName};
+use covey_shared::names::{ProjectName, ServiceName, SiteName};
 use covey_shared::trust::Token;
 
 pub use self::output::{ReaderGone, note, print, printable, report, table};
@@ -64,6 +65,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Say why a service runs where it does, at the size that it has
+    Explain(explain::Explain),
     /// Stop a project and remove its containers; its volumes stay
     Remove(manage::Change),
     /// Go back to the last good release of a project
@@ -130,6 +133,7 @@ impl Cli {
                 )
                 .await
             }
+            Command::Explain(explain) => explain.run(session()?).await,
             Command::Remove(change) => change.remove(session()?).await,
             Command::Rollback(change) => change.roll_back(session()?).await,
             Command::Pause { project } => manage::pause(session()?, &project).await,
@@ -144,6 +148,11 @@ impl Cli {
             Command::Doctor { models, settings } => doctor::run(models, settings).await,
         }
     }
+}
+
+fn service(text: &str) -> Result<(ProjectName, ServiceName)> {
+    let (project, service) = text.split_once('/').context("write PROJECT/SERVICE")?;
+    Ok((project.parse()?, service.parse()?))
 }
 
 async fn agent(join: Option<String>, settings: Settings) -> Result<()> {

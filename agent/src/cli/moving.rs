@@ -20,7 +20,7 @@ const SHIFTS_KEPT: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Move {
-    #[arg(value_name = "PROJECT/SERVICE", value_parser = service)]
+    #[arg(value_name = "PROJECT/SERVICE", value_parser = super::service)]
     service: (ProjectName, ServiceName),
     /// Where it is to run
     gateway: String,
@@ -36,11 +36,6 @@ pub struct Move {
     /// Give up waiting after this long without progress; the site carries on
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = humantime::parse_duration)]
     timeout: Duration,
-}
-
-fn service(text: &str) -> Result<(ProjectName, ServiceName)> {
-    let (project, service) = text.split_once('/').context("write PROJECT/SERVICE")?;
-    Ok((project.parse()?, service.parse()?))
 }
 
 impl Move {

@@ -184,11 +184,7 @@ fn service(
     let (mut pods, mut ready) = (Vec::new(), BTreeSet::new());
     for (record, status) in session.statuses(project) {
         for status in status.pods.iter().filter(|pod| pod.key.service == *name) {
-            let reason = match &status.state {
-                PodState::Waiting(wait) => Some(format!("for {wait}")),
-                PodState::Failing(why) => Some(why.clone()),
-                _ => None,
-            };
+            let reason = status.state.reason();
             let report = session.reports.get(&record.id());
             let usage = report
                 .and_then(|report| report.pods.get(&(project.clone(), status.key.clone())))
@@ -218,7 +214,9 @@ fn service(
     pods.sort_by(|a, b| (&a.name, &a.gateway).cmp(&(&b.name, &b.gateway)));
     let copies = match group.copies {
         Copies::Everywhere => seats.len(),
-        Copies::Homed(count) | Copies::Stateless(count) => count as usize,
+        Copies::Homed(count) | Copies::Stateless(count) => {
+            *papers.plan.as_ref().and_then(|plan| plan.placement.wanted.get(name)).unwrap_or(&count) as usize
+        }
     };
     let image = spec.images.values().next().map(|image| image.name.clone()).unwrap_or_default();
     ServiceStatus {

@@ -5,6 +5,7 @@ use bollard::models::{ContainerCreateBody, ContainerUpdateBody, NetworkConnectRe
 use bollard::query_parameters::{CreateContainerOptionsBuilder, RenameContainerOptionsBuilder};
 use covey_shared::names::ContainerId;
 use covey_shared::pods::{Badge, Pod};
+use covey_shared::units::Millicores;
 use serde_json::{Value, json};
 
 use super::request::endpoints;
@@ -65,6 +66,13 @@ impl Engine {
         let update =
             ContainerUpdateBody { restart_policy: Some(parsed(policy)?), ..ContainerUpdateBody::default() };
         self.docker.update_container(id.as_str(), update).await.map_err(plain)
+    }
+
+    /// The engine refuses more cores than the machine has.
+    pub async fn limit(&self, id: &ContainerId, cpu: Millicores) -> Result<()> {
+        let millicores = i64::from(cpu.0).min(self.info.cores.map_or(i64::MAX, |cores| cores * 1000));
+        let update = ContainerUpdateBody { nano_cpus: Some(millicores * 1_000_000), ..Default::default() };
+        found(self.docker.update_container(id.as_str(), update).await).map(drop)
     }
 
     /// Its volumes stay.

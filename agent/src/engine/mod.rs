@@ -48,6 +48,8 @@ pub struct Info {
     pub platform: Platform,
     pub insecure_registries: Vec<String>,
     pub limits_memory: bool,
+    cores: Option<i64>,
+    has_systemd_cgroups: bool,
     is_podman: bool,
     has_containerd_store: bool,
     log_driver: String,
@@ -78,6 +80,9 @@ impl Engine {
                 .chain(registries.insecure_registry_cidrs.into_iter().flatten())
                 .collect(),
             limits_memory: info.memory_limit.unwrap_or(false),
+            cores: info.ncpu,
+            has_systemd_cgroups: info.cgroup_driver
+                == Some(bollard::models::SystemInfoCgroupDriverEnum::SYSTEMD),
             is_podman,
             has_containerd_store: info
                 .driver_status

@@ -4,10 +4,11 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Result, bail};
 use covey_shared::pods::{Badge, Pod};
-use covey_shared::spec::{Access, Join};
+use covey_shared::spec::{Access, Class, Join};
 use serde_json::{Value, json};
 
 use super::{BADGE_LABEL, Engine};
+use crate::resources::caps::ELASTIC_CGROUP;
 
 /// Settings that an engine before this API version would skip in silence, with the Docker version that has it.
 const NEWER_SETTINGS: [(&str, &str, usize, u32); 4] = [
@@ -78,6 +79,12 @@ impl Engine {
                 // An empty list would have the engine pick a port.
                 bindings.retain(|_, list| *list != json!([]));
             }
+        }
+        if pod.service.class == Class::Elastic && host["CgroupParent"].is_null() {
+            host["CgroupParent"] = match self.info.has_systemd_cgroups {
+                true => json!(format!("{ELASTIC_CGROUP}.slice")),
+                false => json!(format!("/{ELASTIC_CGROUP}")),
+            };
         }
         self.cap_logs(&mut host["LogConfig"]);
         Ok(body)

@@ -51,6 +51,13 @@ pub fn explain(
                 help.into(),
             )
         }
+        Problem::CannotScale { service } => (
+            service,
+            "cannot scale its replicas: it has a volume, a writable bind or hardware, or shares a namespace"
+                .into(),
+            "remove `autoscale.replicas` to scale only its CPU; a volume that its image declares counts too"
+                .into(),
+        ),
         Problem::TornHome { service, ties } => {
             let ties: Vec<_> = ties
                 .iter()

@@ -13,77 +13,115 @@ use covey_shared::wire::Usage;
 pub struct Cgroups {
     /// Each container's CPU time at the last sample.
     before: BTreeMap<ContainerId, (Instant, Duration)>,
+    periods: BTreeMap<ContainerId, (u64, u64)>,
 }
 
 impl Cgroups {
     /// `processes` has a process of each running container. It blocks.
     pub fn sample(&mut self, processes: &BTreeMap<ContainerId, i64>) -> BTreeMap<ContainerId, Usage> {
         let before = std::mem::take(&mut self.before);
+        let periods_before = std::mem::take(&mut self.periods);
         let usage = processes.iter().map(|(id, pid)| {
-            let membership = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-            let (spent, memory) = read(Path::new("/sys/fs/cgroup"), &membership, id);
+            let cgroup = Cgroup::of(id, *pid);
+            let (spent, memory) = cgroup.read();
             let cpu = spent.zip(before.get(id)).and_then(|(spent, (then, earlier))| {
                 Some(Millicores(
                     (spent.checked_sub(*earlier)?.div_duration_f64(then.elapsed()) * 1000.0).ceil() as u32,
                 ))
             });
             self.before.extend(spent.map(|spent| (id.clone(), (Instant::now(), spent))));
-            (id.clone(), Usage { cpu, memory })
+            let periods = cgroup.periods().filter(|(all, _)| *all > 0);
+            let throttled_permille = periods.zip(periods_before.get(id)).and_then(|(now, then)| {
+                (now.1.checked_sub(then.1)? * 1000 / now.0.checked_sub(then.0)?.max(1)).try_into().ok()
+            });
+            self.periods.extend(periods.map(|periods| (id.clone(), periods)));
+            (id.clone(), Usage { cpu, memory, throttled_permille })
         });
         usage.collect()
     }
 }
 
-/// CPU time so far, and memory without the file cache that the kernel could drop.
-fn read(root: &Path, membership: &str, id: &ContainerId) -> (Option<Duration>, Option<Bytes>) {
-    let folder = |controller| folder(root, membership, controller, id);
-    let number = |folder: &Path, file| fs::read_to_string(folder.join(file)).ok()?.trim().parse::<u64>().ok();
-    let field = |folder: &Path, file, name: &str| {
-        let text = fs::read_to_string(folder.join(file)).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<u64>().ok())
-    };
-    let memory = |folder: PathBuf, file, cache| {
-        Some(Bytes(number(&folder, file)?) - Bytes(field(&folder, "memory.stat", cache)?))
-    };
-    let cpu = match folder("cpuacct") {
-        Some(v1) => number(&v1, "cpuacct.usage").map(Duration::from_nanos),
-        None => folder("").and_then(|v2| field(&v2, "cpu.stat", "usage_usec")).map(Duration::from_micros),
-    };
-    let memory = match folder("memory") {
-        Some(v1) => memory(v1, "memory.usage_in_bytes", "total_inactive_file"),
-        None => folder("").and_then(|v2| memory(v2, "memory.current", "inactive_file")),
-    };
-    (cpu, memory)
+/// One container's.
+pub(super) struct Cgroup<'a> {
+    pub root: &'a Path,
+    /// As in /proc/PID/cgroup.
+    pub membership: String,
+    pub id: &'a ContainerId,
 }
 
-/// The container's own cgroup under a controller, which is empty for v2.
-fn folder(root: &Path, membership: &str, controller: &str, id: &ContainerId) -> Option<PathBuf> {
-    let path = membership.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        controllers.split(',').any(|name| name == controller).then_some(path)
-    })?;
-    // Its processes may be in a cgroup below its own, and the mount may show only a part of the tree.
-    let own = Path::new(path)
-        .ancestors()
-        .find(|path| path.file_name().is_some_and(|name| name.to_string_lossy().contains(id.as_str())))?;
-    let parts: Vec<_> = own.iter().skip(1).collect();
-    (0..parts.len())
-        .map(|skipped| root.join(controller).join(PathBuf::from_iter(&parts[skipped..])))
-        .find(|folder| folder.is_dir())
+impl<'a> Cgroup<'a> {
+    pub fn of(id: &'a ContainerId, pid: i64) -> Self {
+        let membership = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        Self { root: Path::new("/sys/fs/cgroup"), membership, id }
+    }
+
+    /// CPU time so far, and memory without the file cache that the kernel could drop.
+    fn read(&self) -> (Option<Duration>, Option<Bytes>) {
+        let cpu = match self.folder("cpuacct") {
+            Some(v1) => number(&v1, "cpuacct.usage").map(Duration::from_nanos),
+            None => {
+                self.folder("").and_then(|v2| field(&v2, "cpu.stat", "usage_usec")).map(Duration::from_micros)
+            }
+        };
+        (cpu, self.working_set())
+    }
+
+    pub fn working_set(&self) -> Option<Bytes> {
+        let (folder, file, cache) = match self.folder("memory") {
+            Some(v1) => (v1, "memory.usage_in_bytes", "total_inactive_file"),
+            None => (self.folder("")?, "memory.current", "inactive_file"),
+        };
+        Some(Bytes(number(&folder, file)?) - Bytes(field(&folder, "memory.stat", cache)?))
+    }
+
+    /// The periods in which it has run under a CPU limit, and those in which it reached the limit.
+    fn periods(&self) -> Option<(u64, u64)> {
+        let folder = self.folder("cpu").or_else(|| self.folder(""))?;
+        field(&folder, "cpu.stat", "nr_periods").zip(field(&folder, "cpu.stat", "nr_throttled"))
+    }
+
+    /// Its folder under a controller, which is empty for v2.
+    pub fn folder(&self, controller: &str) -> Option<PathBuf> {
+        let path = self.membership.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == controller).then_some(path)
+        })?;
+        // Its processes may be in a cgroup below its own, and the mount may show only a part of the tree.
+        let own = Path::new(path).ancestors().find(|path| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().contains(self.id.as_str()))
+        })?;
+        let parts: Vec<_> = own.iter().skip(1).collect();
+        (0..parts.len())
+            .map(|skipped| self.root.join(controller).join(PathBuf::from_iter(&parts[skipped..])))
+            .find(|folder| folder.is_dir())
+    }
+}
+
+fn number(folder: &Path, file: &str) -> Option<u64> {
+    fs::read_to_string(folder.join(file)).ok()?.trim().parse().ok()
+}
+
+fn field(folder: &Path, file: &str, name: &str) -> Option<u64> {
+    let text = fs::read_to_string(folder.join(file)).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    fn read_from(membership: &str, files: &[(&str, &str)]) -> (Option<Duration>, Option<Bytes>) {
+    pub fn with_files<T>(membership: &str, files: &[(&str, &str)], look: impl FnOnce(&Cgroup) -> T) -> T {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        read(root.path(), membership, &"abc".parse().unwrap())
+        look(&Cgroup { root: root.path(), membership: membership.into(), id: &"abc".parse().unwrap() })
+    }
+
+    fn read_from(membership: &str, files: &[(&str, &str)]) -> (Option<Duration>, Option<Bytes>) {
+        with_files(membership, files, |cgroup| cgroup.read())
     }
 
     const V2: [(&str, &str); 3] = [

@@ -1,5 +1,6 @@
 //! Measures the gateway and its containers.
 
+pub mod caps;
 mod cgroups;
 mod host;
 mod ports;

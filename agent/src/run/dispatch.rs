@@ -87,7 +87,7 @@ impl Dispatcher {
             match action {
                 // A slow SD card must not look like a power cut, nor keep traffic from a ready replica.
                 Action::Send(_, Message::Beat(_)) if self.is_durable => self.perform(action)?,
-                Action::Routes(_) | Action::Watch(_) => self.perform(action)?,
+                Action::Routes(_) | Action::Watch(_) | Action::Caps(_) => self.perform(action)?,
                 action => self.queue.push_back(action),
             }
         }
@@ -156,6 +156,7 @@ impl Dispatcher {
                 }
             }
             Action::Locks(containers) => drop(drivers.locks.send_replace(containers)),
+            Action::Caps(caps) => drop(drivers.guests.caps.send_replace(caps)),
             Action::Step(project, step) => drop(tokio::spawn(steps::take(drivers, project, step))),
             Action::Probe { asker, facts } => drop(tokio::spawn(engine_watch::probe(drivers, asker, facts))),
             Action::Fetch(blob, supplier) => self.fetches.start(drivers, blob, supplier),

@@ -57,6 +57,7 @@ impl Journal {
         match event {
             Event::Enrolled(name) => info!("gateway {name} is a member of the site"),
             Event::Lost(name) => warn!("gateway {name} has gone silent"),
+            Event::Evicted { pod, why } => info!("evicted {pod}: {why}"),
             Event::NotAdmitted(why) => self.once(format!("a neighbour does not admit this gateway: {why}")),
             Event::Stranger(key) => warn!(
                 "refused a release from key {key}, which is neither an operator nor a gateway of this site"

@@ -3,6 +3,7 @@
 mod blobs;
 mod dispatch;
 mod engine_watch;
+mod guests;
 mod journal;
 mod loads;
 mod neighbours;
@@ -65,6 +66,7 @@ struct Drivers {
     files: Files,
     peers: Peers,
     proxy: Proxy,
+    guests: guests::Guests,
     pace: Option<pace::Pace>,
     signals: mpsc::Sender<Signal>,
     errands: mpsc::Sender<Errand>,
@@ -119,6 +121,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         store,
         registries: Registries::new(settings.insecure_registries()),
         proxy: Proxy::new(peers.clone()),
+        guests: guests::Guests::default(),
         pace: settings.uplink_rate.as_ref().map(|rate| pace::Pace::new(rate.0)),
         peers,
         signals,
@@ -139,6 +142,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         .map_or(Bytes(host.disk().map_or(u64::MAX, |(_, total)| total.0 / 10)), |limit| limit.0);
     tokio::spawn(sensors::run(drivers.clone(), host));
 
+    tokio::spawn(guests::run(drivers.clone()));
     tokio::spawn(upkeep::start(drivers.clone()));
     network::start(&drivers, &site, name.clone());
 

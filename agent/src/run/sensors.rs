@@ -6,6 +6,7 @@ use std::time::Duration;
 use covey_shared::gateway::Input;
 use covey_shared::images::Month;
 use covey_shared::rollout::{Openings, Window};
+use covey_shared::scale::site::Served;
 
 use super::{Drivers, Signal};
 use crate::resources::{Cgroups, Host};
@@ -24,8 +25,12 @@ pub async fn run(drivers: Arc<Drivers>, host: Host) {
         };
         let Ok((usage, used)) = tokio::task::spawn_blocking(sample).await else { return };
         sensors = used;
-        drivers.signals.send(Signal::Inputs(vec![usage, calendar(&drivers.settings)])).await.ok();
-        tokio::time::sleep(PERIOD).await;
+        let totals = drivers.proxy.stats().into_iter();
+        let totals = totals.map(|(route, it)| (route, Served { requests: it.requests, latency: it.latency }));
+        let inputs = vec![usage, Input::Served(totals.collect()), calendar(&drivers.settings)];
+        drivers.signals.send(Signal::Inputs(inputs)).await.ok();
+        let has_guests = !drivers.guests.caps.borrow().is_empty();
+        tokio::time::sleep(if has_guests { PERIOD / 2 } else { PERIOD }).await;
     }
 }
 

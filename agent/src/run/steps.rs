@@ -9,7 +9,7 @@ use anyhow::Result;
 use covey_shared::gateway::Input;
 use covey_shared::names::ProjectName;
 use covey_shared::pods::{Pod, Step, Subject};
-use covey_shared::spec::Storage;
+use covey_shared::spec::{Class, Storage};
 use tokio::task::spawn_blocking;
 
 use super::engine_watch::Errand;
@@ -23,7 +23,14 @@ const DRAIN: Duration = Duration::from_secs(10);
 pub async fn take(drivers: Arc<Drivers>, project: ProjectName, step: Step) {
     let (subject, what) = (step.subject(), describe(&step));
     tracing::debug!("{project}: {what}");
-    let result = carry_out(&drivers, &project, step).await.map_err(|error| format!("{error:#}"));
+    let is_elastic = match &step {
+        Step::Start { pod, .. } => pod.service.class == Class::Elastic,
+        Step::Stop(container) => drivers.guests.caps.borrow().contains_key(container),
+        _ => false,
+    };
+    let work = carry_out(&drivers, &project, step);
+    let result = if is_elastic { drivers.guests.with_cpu(work).await } else { work.await };
+    let result = result.map_err(|error| format!("{error:#}"));
     if let Err(error) = &result {
         tracing::warn!("{project}: cannot {what}: {error}");
     }
@@ -38,6 +45,7 @@ fn describe(step: &Step) -> String {
         Step::Start { pod, .. } => format!("start {}", pod.name()),
         Step::Stop(id) => format!("stop container {id:.12}"),
         Step::Remove(id) => format!("remove container {id:.12}"),
+        Step::Limit(id, cpu) => format!("limit container {id:.12} to {cpu}"),
         Step::Rename { container, name } => format!("name container {container:.12} {name}"),
         Step::Copy { from, .. } => format!("copy data from {}", from.address),
         Step::Tidy(_) => "remove unused networks and secrets".into(),
@@ -83,6 +91,7 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
             engine.stop(&container).await
         }
         Step::Remove(container) => engine.remove(&container).await,
+        Step::Limit(container, cpu) => engine.limit(&container, cpu).await,
         Step::Rename { container, name } => engine.rename(&container, &name).await,
         Step::Copy { pods, from, number } => {
             neighbours::copy_data(drivers, project, &pods, from, number).await

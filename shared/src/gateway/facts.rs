@@ -9,7 +9,7 @@ use crate::names::ProjectName;
 use crate::placement::{Fact, facts_of};
 use crate::release::ReleaseId;
 use crate::units::Time;
-use crate::wire::{Message, Record, Report};
+use crate::wire::{Insight, Message, Record, Report};
 
 /// Devices get plugged in, and ports freed.
 const REFRESH: Duration = Duration::from_secs(30);
@@ -74,11 +74,21 @@ impl Gateway {
                     host: self.host,
                     pods: self.usage.clone(),
                     brokers: self.voice.brokers,
+                    insight: self.insight(now),
                 };
                 self.reply(key, Message::Report(Box::new(report)));
                 false
             }
         }
+    }
+
+    fn insight(&self, now: Time) -> Insight {
+        let scaling = self.projects.iter().flat_map(|(name, project)| {
+            let scalers = project.scaling.scalers.iter();
+            scalers.filter_map(move |(service, it)| Some(((name.clone(), service.clone()), it.account(now)?)))
+        });
+        let loans = self.lending.loans().clone().into_iter().collect();
+        Insight { loans, scaling: scaling.collect(), models: self.advisor.tallies() }
     }
 
     /// What covey's own projects hold is in their claims, where a project does not stand in its own way.

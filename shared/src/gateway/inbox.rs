@@ -86,6 +86,9 @@ impl Gateway {
                 }
                 return false;
             }
+            Message::Scale(service, note) if is_member => {
+                return self.hear_of_scale(from, service, *note, now);
+            }
             Message::Upkeep(message) if is_member || is_operator => self.hear_of_upkeep(from, message, now),
             Message::Project(dossier) if !dossier.releases.is_empty() => {
                 if self.strangers.len() < MOST_STRANGERS_TOLD && self.strangers.insert(from) {

@@ -9,15 +9,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::images::{Meter, Month, Setback};
-use crate::names::{ContainerId, ProjectName};
+use crate::names::{ContainerId, ProjectName, ServiceName};
 use crate::placement::Fact;
 use crate::pods::{Duty, EngineView, Journal, Step, Subject};
 use crate::release::{BadRelease, Papers, ReleaseId};
 use crate::rollout::{Openings, Verdict};
-use crate::routes::{Neighbour, Routes};
+use crate::routes::{Neighbour, RouteKey, Routes};
+use crate::scale::site::{Lesson, Served};
 use crate::spec::{Blob, Delta, Image};
 use crate::trust::{GatewayId, Identity, Member, NotAdmitted, PublicKey, Roster, Site, Wrapped};
-use crate::units::Bytes;
+use crate::units::{Bytes, Resources};
 use crate::upkeep;
 use crate::wire::{Audience, HostUsage, Message, Profile, Usage};
 
@@ -66,6 +67,9 @@ pub struct Ledger {
     pub arrived: BTreeSet<u64>,
     /// Lockers' keys that neighbours have passed on.
     pub keys: BTreeMap<Digest, Wrapped>,
+    /// What each autoscaler had learnt, up to an hour ago.
+    #[serde(default)]
+    pub lessons: BTreeMap<ServiceName, Lesson>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,6 +125,8 @@ pub enum Input {
         host: HostUsage,
         containers: BTreeMap<ContainerId, Usage>,
     },
+    /// The totals of the proxy's HTTP routes. It follows `Usage`.
+    Served(BTreeMap<RouteKey, Served>),
     /// All that is taken from the wall clock. The month is `None` while that is unset.
     Calendar(Openings, Option<Month>),
     Address(SocketAddr),
@@ -144,6 +150,8 @@ pub enum Action {
     Routes(Routes),
     /// The containers whose applications' locks to take and hold.
     Locks(BTreeSet<ContainerId>),
+    /// The most that each elastic container may use.
+    Caps(BTreeMap<ContainerId, Resources>),
     Step(ProjectName, Step),
     Probe {
         asker: Asker,
@@ -186,6 +194,10 @@ pub enum Supplier {
 pub enum Event {
     Enrolled(String),
     Lost(String),
+    Evicted {
+        pod: String,
+        why: crate::slack::Eviction,
+    },
     NotAdmitted(NotAdmitted),
     /// A message came from a key that has the site's secret and no right to send it.
     Stranger(PublicKey),

@@ -3,6 +3,7 @@
 //! No input triggers a decision of its own. Each only changes what is known, and then all is decided afresh.
 
 mod facts;
+mod guests;
 mod handover;
 mod inbox;
 mod io;
@@ -10,6 +11,7 @@ mod project;
 mod propose;
 mod pruning;
 mod report;
+mod scaling;
 mod supplies;
 mod switch;
 mod upkeep;
@@ -26,6 +28,7 @@ use self::facts::Facts;
 use self::project::{Context, Project};
 use self::pruning::Pruning;
 use self::report::Voice;
+use self::scaling::Traffic;
 use self::supplies::Supplies;
 use self::upkeep::Upkeep;
 use crate::clock::Clock;
@@ -65,6 +68,7 @@ pub struct Gateway {
     uplink_sharers: u32,
     facts: Facts,
     lending: Lending,
+    traffic: Traffic,
     upkeep: Upkeep,
     record: Record,
     voice: Voice,
@@ -106,6 +110,7 @@ impl Gateway {
             uplink_sharers: 1,
             facts: Facts::default(),
             lending: Lending::default(),
+            traffic: Traffic::default(),
             upkeep: Upkeep::new(stored.upkeep.clone()),
             voice: Voice::new(record.clone()),
             record,
@@ -147,6 +152,7 @@ impl Gateway {
         {
             self.decide(now);
         }
+        self.send_scale_notes();
         self.beat(&clock);
         (std::mem::take(&mut self.actions), [clock.next(), self.review].into_iter().flatten().min())
     }
@@ -205,6 +211,7 @@ impl Gateway {
             }
             Input::Facts { asker, holding } => return self.learn_facts(asker, holding, now),
             Input::Usage { host, containers } => return self.measure(host, &containers, now),
+            Input::Served(totals) => return self.meter(totals, now),
             Input::Calendar(openings, month) => {
                 self.supplies.shelf.meter.turn_to(month);
                 return std::mem::replace(&mut self.openings, openings) != openings
@@ -255,7 +262,11 @@ impl Gateway {
         if std::mem::replace(&mut self.uplink_sharers, sharers) != sharers {
             self.actions.push(Action::ShareUplink(sharers));
         }
+        self.offer_slack(&clock);
         self.publish(now);
+        for (name, project) in &mut self.projects {
+            project.save_lessons(self.stored.projects.get(name) != Some(&project.ledger), now);
+        }
         self.persist();
         self.review = clock.next();
     }
@@ -270,6 +281,8 @@ impl Gateway {
             others: &others,
             engine: self.engine.as_ref().ok(),
             memory_available: self.host.memory_available,
+            lending: &self.lending,
+            advisor: &self.advisor,
             openings: self.openings,
             budget: self.setup.monthly_budget,
             has_listened: self.informed || clock.reached(Time(FIRST_CONTACT)),
@@ -277,13 +290,14 @@ impl Gateway {
         };
         let mut proposed = false;
         for project in self.projects.values_mut() {
+            project.autoscale(&context, self.informed);
             proposed |= self.informed && project.propose(&context);
             project.follow(&context, &mut self.supplies, &mut self.actions);
             project.look_after(&context, routes, locks);
         }
         let cancelled = self.supplies.fetches.sweep(|gateway| self.members.is_live(gateway));
         self.actions.extend(cancelled.into_iter().map(Action::Cancel));
-        let changed = self.update_record(clock.now);
+        let changed = self.lend(clock) | self.update_record();
         self.keep_up(clock) || changed || proposed
     }
 

@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Ledger;
 use super::propose::Deliberation;
+use super::scaling::Scaling;
 use crate::clock::{Backoff, Clock};
 use crate::digest::Digest;
 use crate::membership::Members;
+use crate::models::Advisor;
 use crate::names::{ContainerId, ProjectName};
 use crate::placement::Claims;
 use crate::pods::{Container, Duty, EngineView, Keeper, Pod, PodKey, Scene, Wait};
 use crate::release::{Directions, ReleaseId};
 use crate::rollout::{Openings, Paces, Plan, Verdict};
 use crate::routes::{Routes, Targets};
-use crate::spec::{Blob, HostPort};
+use crate::slack::{Lending, Lodging};
+use crate::spec::{Blob, Class, HostPort};
 use crate::trust::{GatewayId, Identity, Signed};
 use crate::units::{Bytes, Time};
 use crate::wire::{Phase, ProjectStatus, Record};
@@ -27,6 +30,8 @@ pub(super) struct Context<'a> {
     pub others: &'a [&'a Record],
     pub engine: Option<&'a EngineView>,
     pub memory_available: Option<Bytes>,
+    pub lending: &'a Lending,
+    pub advisor: &'a Advisor,
     pub openings: Openings,
     pub budget: Option<Bytes>,
     /// It has heard from the site, or has given it time enough.
@@ -68,6 +73,7 @@ pub(super) struct Project {
     /// The assignment under the plan, with its phase unless it has been applied.
     pub assigned: Option<(Digest, Option<Phase>)>,
     pub deliberation: Deliberation,
+    pub scaling: Scaling,
     pub plan_is_news: bool,
     pub told: Option<(ReleaseId, Verdict)>,
     /// When to ask for newer papers, and how often that has been done.
@@ -90,6 +96,7 @@ impl Project {
             needed: BTreeSet::new(),
             assigned: None,
             deliberation: Deliberation::default(),
+            scaling: Scaling::default(),
             plan_is_news: false,
             asking: None,
         }
@@ -139,12 +146,25 @@ impl Project {
         urgent.is_some() && urgent == self.ledger.papers.plan.as_ref().map(|plan| plan.target)
     }
 
+    fn await_slack(&mut self, context: &Context) {
+        for pod in self.applied.pods.iter().filter(|pod| pod.service.class == Class::Elastic) {
+            let wait =
+                match context.lending.loan(&(self.name.clone(), pod.key.clone())).map(|loan| &loan.lodging) {
+                    Some(Lodging::Queued(after)) if context.memory_available.is_some() => Wait::Slack(*after),
+                    None | Some(Lodging::Queued(_)) => Wait::Measurements,
+                    Some(_) => continue,
+                };
+            self.holds.insert(pod.key.clone(), wait);
+        }
+    }
+
     pub fn look_after(&mut self, context: &Context, routes: &mut Routes, locks: &mut BTreeSet<ContainerId>) {
         let containers = context.containers(&self.name);
         let others =
             context.others.iter().filter_map(|record| Some((*record, record.projects.get(&self.name)?)));
         let others: Vec<_> = others.collect();
         self.await_handovers(context, &others);
+        self.await_slack(context);
         let (papers, urgent) = (&self.ledger.papers, self.is_urgent());
         let paces =
             papers.plan.as_ref().map(|plan| self.paces(plan, &self.followers(context))).unwrap_or_default();
@@ -205,5 +225,6 @@ impl Project {
             arrived: self.ledger.arrived.clone(),
             kept: self.applied.pods.iter().filter(is_kept).map(|pod| pod.key.service.clone()).collect(),
         };
+        self.limit_cpu(&containers, context);
     }
 }

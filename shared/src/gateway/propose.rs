@@ -24,15 +24,17 @@ pub(super) struct Deliberation {
 }
 
 impl Project {
+    pub fn is_proposer(&self, context: &Context, followers: &[&Record]) -> bool {
+        let ids = followers.iter().map(|record| record.id());
+        ids.max_by_key(|id| weight(self.name.as_str().as_bytes(), id)) == Some(context.me())
+    }
+
     /// True if this gateway has made a new plan.
     pub fn propose(&mut self, context: &Context) -> bool {
         let followers = self.followers(context);
-        let proposer = followers
-            .iter()
-            .map(|record| record.id())
-            .max_by_key(|id| weight(self.name.as_str().as_bytes(), id));
         let mut theirs = context.others.iter().filter_map(|record| record.projects.get(&self.name));
-        if proposer != Some(context.me()) || theirs.any(|status| self.lags_behind(status)) {
+        if !self.is_proposer(context, &followers) || theirs.any(|status| self.lags_behind(status)) {
+            self.scaling.wishes.clear();
             return false;
         }
         let Some(mut plan) = self.next_plan(context, &followers) else { return false };
@@ -52,6 +54,7 @@ impl Project {
             _ => self.first_plan(&target, context, followers)?,
         };
         self.shift(&mut plan);
+        plan.placement.wanted.append(&mut self.scaling.wishes);
         self.seat(&mut plan, context, followers)?;
         let paces = self.paces(&plan, followers);
         let committed = self.ledger.papers.committed().map(|committed| &**committed);

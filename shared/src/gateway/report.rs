@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use super::{Action, Gateway};
 use crate::clock::Clock;
-use crate::names::ContainerId;
-use crate::pods::Pod;
-use crate::spec::Class;
+use crate::slack::{Lodging, Offer};
 use crate::units::{Bytes, Millicores, Resources, Time};
-use crate::wire::{Audience, Dossier, HostUsage, Load, Message, Record, Usage, Version};
+use crate::wire::{Audience, Dossier, Load, Message, Record, Version};
 
 pub(super) struct Voice {
     pub brokers: u32,
     /// As the others know it.
     pub published: Record,
+    pub published_at: Time,
     /// Shared by records and beats.
     sequence: u64,
     last_beat: Option<Time>,
@@ -24,7 +23,15 @@ pub(super) struct Voice {
 
 impl Voice {
     pub fn new(published: Record) -> Self {
-        Self { brokers: 0, published, sequence: 0, last_beat: None, speak_up: false, hello: false }
+        Self {
+            brokers: 0,
+            published,
+            published_at: Time::default(),
+            sequence: 0,
+            last_beat: None,
+            speak_up: false,
+            hello: false,
+        }
     }
 }
 
@@ -34,40 +41,18 @@ impl Gateway {
         if count == 0 { self.members.disconnected() } else { self.members.connected(now) }
     }
 
-    fn pods(&self) -> Vec<&Pod> {
-        self.projects.values().flat_map(|project| project.pods()).collect()
-    }
-
-    /// True if a loan may have to begin or end.
-    pub(super) fn measure(
-        &mut self,
-        host: HostUsage,
-        containers: &BTreeMap<ContainerId, Usage>,
-        now: Time,
-    ) -> bool {
-        let pods = self.pods();
-        let has_guests = pods.iter().any(|pod| pod.service.class == Class::Elastic);
-        let own = self.engine.iter().flat_map(|view| &view.containers).filter(|container| {
-            pods.iter().any(|pod| pod.release.project == container.badge.project && container.is_of(pod))
-        });
-        let usage = own
-            .filter_map(|c| Some(((c.badge.project.clone(), c.badge.pod.clone()), *containers.get(&c.id)?)));
-        self.usage = usage.collect();
-        self.lending.measure(&self.usage, now);
-        self.host = host;
-        has_guests
-    }
-
     /// True if it has changed.
-    pub(super) fn update_record(&mut self, now: Time) -> bool {
-        let pods: Vec<_> = self.projects.values().flat_map(|project| project.pods()).collect();
-        self.lending.lend(&pods, &self.advisor, now);
+    pub(super) fn update_record(&mut self) -> bool {
         let mut projects = BTreeMap::new();
         for (name, project) in &self.projects {
             let mut status = project.status.clone();
             status.surveyed = self.facts.cover(name, status.target);
             for pod in &mut status.pods {
-                pod.peer = self.lending.peer(&(name.clone(), pod.key.clone()), &pods).map(Pod::name);
+                pod.peer = match self.lending.loan(&(name.clone(), pod.key.clone())).map(|loan| &loan.lodging)
+                {
+                    Some(Lodging::Peer(peer)) => Some(peer.clone()),
+                    _ => None,
+                };
             }
             projects.insert(name.clone(), status);
         }
@@ -77,17 +62,18 @@ impl Gateway {
         let changed = self.record.projects != projects;
         self.record.projects = projects;
         if changed {
-            self.record.load = self.load(now);
+            self.record.load = self.load();
         }
         changed
     }
 
-    fn load(&self, now: Time) -> Load {
+    fn load(&self) -> Load {
         let capacity = self.record.profile.capacity;
         let share = |all: u64, permille: Option<u16>| all / 1000 * u64::from(permille.unwrap_or(0));
         let cpu = Millicores(share(capacity.cpu.0.into(), self.host.cpu_permille) as u32);
         let used = Resources { cpu, memory: Bytes(share(capacity.memory.0, self.host.memory_permille)) };
-        Load { used, slack: self.lending.slack(&self.pods(), now) }
+        let Offer { slack, unreserved } = self.lending.offer().clone();
+        Load { used, slack, unreserved }
     }
 
     pub(super) fn publish(&mut self, now: Time) {
@@ -108,8 +94,8 @@ impl Gateway {
             return;
         }
         self.record.version = self.next_version();
-        self.record.load = self.load(now);
-        self.voice.published = self.record.clone();
+        self.record.load = self.load();
+        (self.voice.published, self.voice.published_at) = (self.record.clone(), now);
         self.voice.speak_up = false;
         let record = Box::new(self.record.clone());
         let message = if std::mem::take(&mut self.voice.hello) {

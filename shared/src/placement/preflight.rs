@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Claims, Fact, Placement, Refusal, Request, Room, place};
 use crate::names::ServiceName;
-use crate::spec::{Anchor, HostPort, Scale};
+use crate::spec::{Anchor, HostPort, Scale, Service};
 use crate::trust::GatewayId;
 
 #[derive(Debug, PartialEq)]
@@ -41,6 +41,10 @@ pub enum Problem {
         service: ServiceName,
         by: ServiceName,
     },
+    /// Its replicas cannot come and go, since it keeps data, drives hardware or is bound to another service.
+    CannotScale {
+        service: ServiceName,
+    },
     /// A port that must answer on every gateway cannot on this one.
     ProxyPortTaken {
         service: ServiceName,
@@ -61,6 +65,10 @@ pub fn preflight(request: &Request, some_away: bool) -> Result<Placement, Proble
         };
         if let Some((service, by)) = first(false).zip(first(true)) {
             return Err(Problem::DraggedEverywhere { service, by });
+        }
+        let scaled = group.services.iter().find(|(_, service)| service.replica_bounds().is_some());
+        if let Some((name, _)) = scaled.filter(|_| group.replica_bounds().is_none()) {
+            return Err(Problem::CannotScale { service: (*name).clone() });
         }
     }
     let mut proxied = Claims::default();
@@ -84,7 +92,9 @@ pub fn preflight(request: &Request, some_away: bool) -> Result<Placement, Proble
     let placement = place(request);
     for (group, reasons) in &placement.unplaced {
         let seated = placement.seats_of(group).count() as u32;
-        if seated == 0 || !some_away {
+        // What the autoscaler wishes for beyond its minimum is no reason to refuse a release.
+        let bounds = request.release.spec.services.get(group).and_then(Service::replica_bounds);
+        if seated == 0 || !(some_away || bounds.is_some_and(|bounds| bounds.contains(&seated))) {
             return Err(Problem::NoRoom { service: group.clone(), seated, reasons: reasons.clone() });
         }
     }

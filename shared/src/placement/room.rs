@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Placement;
 use crate::membership::weight;
 use crate::names::{ProjectName, ServiceName};
+use crate::pods::PodState;
+use crate::release::Release;
 use crate::spec::{Class, Group, HostPort, Service, Spec};
 use crate::trust::GatewayId;
 use crate::units::{Bytes, Millicores, Resources};
-use crate::wire::Record;
+use crate::wire::{PodStatus, Record};
 
 /// What a pod with no reservation weighs in the score, so that such pods spread too.
 pub const NOMINAL: Resources = Resources { cpu: Millicores(50), memory: Bytes::mib(32) };
@@ -63,6 +66,7 @@ pub struct Room<'a> {
     pub claims: Claims,
     project: &'a ProjectName,
     copies: BTreeMap<ServiceName, u32>,
+    /// Each rigid pod's, and last what is unreserved.
     slack: Vec<Resources>,
 }
 
@@ -72,7 +76,21 @@ impl<'a> Room<'a> {
         for (_, status) in record.projects.iter().filter(|(name, _)| *name != project) {
             claims.add(&status.claims);
         }
-        Self { record, claims, project, copies: BTreeMap::new(), slack: record.load.slack.clone() }
+        let slack = [&record.load.slack[..], &[record.load.unreserved]].concat();
+        Self { record, claims, project, copies: BTreeMap::new(), slack }
+    }
+
+    /// What is left once the project has its seats.
+    pub fn under(record: &'a Record, release: &'a Release, placement: &Placement) -> Self {
+        let mut room = Self::new(record, &release.project);
+        room.claims.add(&Claims::of_proxy(&release.spec));
+        for group in release.spec.groups() {
+            placement
+                .seats_of(group.name)
+                .filter(|seat| seat.gateway == record.id())
+                .for_each(|_| room.take(&group));
+        }
+        room
     }
 
     pub fn id(&self) -> GatewayId {
@@ -99,12 +117,26 @@ impl<'a> Room<'a> {
         self.slack.iter().position(|slack| group.is_elastic() && demand(group).fits_in(*slack))
     }
 
+    pub fn can_lend(&self, group: &Group) -> bool {
+        self.lender(group).is_some()
+    }
+
+    fn states(&self, group: &Group, slot: u32) -> impl Iterator<Item = &PodState> {
+        let pods = self.record.projects.get(self.project).into_iter().flat_map(|status| &status.pods);
+        let is_own = move |pod: &&PodStatus| {
+            group.pods(slot).any(|(name, _, index)| pod.key.service == *name && pod.key.index == index)
+        };
+        pods.filter(is_own).map(|pod| &pod.state)
+    }
+
     /// Whether the gateway runs this very copy now.
     pub fn runs(&self, group: &Group, slot: u32) -> bool {
-        let pods = self.record.projects.get(self.project).map_or(&[][..], |status| &status.pods);
-        group
-            .pods(slot)
-            .any(|(name, _, index)| pods.iter().any(|pod| pod.key.service == *name && pod.key.index == index))
+        self.states(group, slot).next().is_some()
+    }
+
+    /// Whether the copy is here, and has found no slack.
+    pub fn keeps_waiting(&self, group: &Group, slot: u32) -> bool {
+        self.states(group, slot).any(PodState::awaits_slack)
     }
 
     /// The shares of CPU and of memory that are free, added, in thousandths. The paper's sort order is an
@@ -121,7 +153,7 @@ impl<'a> Room<'a> {
     pub fn preference(&self, group: &Group, slot: u32, ready: bool) -> impl Ord + use<> {
         let tie = weight(group.name.as_str().as_bytes(), &self.id());
         (
-            self.lender(group).is_some(),
+            self.lender(group).map(|lender| lender + 1 < self.slack.len()),
             Reverse(self.copies(group)),
             self.runs(group, slot),
             ready,

@@ -29,6 +29,9 @@ pub struct Placement {
     pub unplaced: BTreeMap<ServiceName, Vec<(GatewayId, Refusal)>>,
     /// Elastic groups, until there is slack to be measured.
     pub deferred: BTreeSet<ServiceName>,
+    /// The replicas of each autoscaled service. They outlast a release.
+    #[serde(default)]
+    pub wanted: BTreeMap<ServiceName, u32>,
 }
 
 impl Placement {
@@ -57,7 +60,14 @@ pub fn place(request: &Request) -> Placement {
     let proxy = Claims::of_proxy(&request.release.spec);
     rooms.iter_mut().for_each(|room| room.claims.add(&proxy));
     let mut seating = Seating { request, rooms, placed: Placement::default() };
-    let groups = request.release.spec.groups();
+    let mut groups = request.release.spec.groups();
+    for group in &mut groups {
+        if let (Some(bounds), Copies::Stateless(count)) = (group.replica_bounds(), &mut group.copies) {
+            let wanted = request.before.wanted.get(group.name).unwrap_or(count);
+            *count = *wanted.min(bounds.end()).max(bounds.start());
+            seating.placed.wanted.insert(group.name.clone(), *count);
+        }
+    }
 
     // Those with no choice go first, and those that sit go before those that arrive.
     for group in &groups {
@@ -153,12 +163,22 @@ impl Seating<'_> {
                 || self.room(*origin).is_some_and(|room| room.copies(group) > 0);
             self.request.steady.contains(origin) && !has_a_copy && self.admits(group, *origin, Tenure::New)
         });
+        if let Some(lender) = self.offer(group, slot, gateway) {
+            self.sit(group, slot, lender, None);
+            return true;
+        }
         match back {
             Some(origin) if !done => self.sit(group, slot, origin, None),
             _ if done || self.admits(group, gateway, Tenure::Held) => self.sit(group, slot, gateway, origin),
             _ => return false,
         }
         true
+    }
+
+    /// A neighbour with room for an elastic copy that has none where it sits.
+    fn offer(&self, group: &Group, slot: u32, seat: GatewayId) -> Option<GatewayId> {
+        self.room(seat).filter(|room| room.keeps_waiting(group, slot))?;
+        self.best(group, slot, |room| room.id() != seat && room.can_lend(group) && !room.runs(group, slot))
     }
 
     fn best(&self, group: &Group, slot: u32, allowed: impl Fn(&Room) -> bool) -> Option<GatewayId> {

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::health::Watch;
 use super::round::Round;
-use super::{Container, Pod, PodKey, Steps, Subject, Wait};
+use super::{Container, Pod, PodKey, Step, Steps, Subject, Wait};
 use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::names::{ContainerId, ServiceName};
 use crate::release::Release;
 use crate::rollout::{Gate, GateStatus, Paces};
 use crate::trust::GatewayId;
-use crate::units::{Bytes, Time};
+use crate::units::{Bytes, Millicores, Time};
 use crate::wire::{Phase, PodStatus, ProjectStatus, Record};
 
 /// An engine that shuts down stops its containers first, and they end as if by choice.
@@ -27,6 +27,12 @@ pub struct Journal {
     pub finished: Vec<Finished>,
     /// Services with data that have come up on a release that is not committed.
     pub touched: BTreeSet<ServiceName>,
+}
+
+impl Journal {
+    pub fn is_finished(&self, pod: &PodKey) -> bool {
+        self.finished.iter().any(|done| done.pod == *pod)
+    }
 }
 
 /// A pod that ended and is not to be restarted.
@@ -73,6 +79,8 @@ pub struct Keeper {
     pub(super) watches: BTreeMap<ContainerId, Watch>,
     pub(super) finished_at: BTreeMap<PodKey, Time>,
     pub(super) tidied: bool,
+    /// The CPU limit that each autoscaled container was last given.
+    limits: BTreeMap<ContainerId, Millicores>,
 }
 
 impl Keeper {
@@ -82,7 +90,21 @@ impl Keeper {
     }
 
     pub fn finish(&mut self, subject: Subject, result: Result<(), String>, now: Time) {
+        if let (Subject::Limit(container), Err(_)) = (&subject, &result) {
+            self.limits.remove(container);
+        }
         self.steps.finish(subject, result, now);
+    }
+
+    pub fn limit(&mut self, container: &ContainerId, cpu: Millicores, clock: &Clock) {
+        self.limits.retain(|id, _| self.watches.contains_key(id));
+        let subject = Subject::Limit(container.clone());
+        if self.limits.get(container) != Some(&cpu) && !self.steps.is_busy(&subject) {
+            self.steps.take(Step::Limit(container.clone(), cpu), clock);
+            if self.steps.is_busy(&subject) {
+                self.limits.insert(container.clone(), cpu);
+            }
+        }
     }
 
     pub fn is_ready(&self, container: &Container, journal: &Journal) -> bool {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::names::ServiceName;
 use crate::release::{Release, ReleaseId};
+use crate::slack::Eviction;
 use crate::spec::{Copies, Image, Platform, Service};
 use crate::trust::{Contents, Signed};
 
@@ -94,6 +95,20 @@ pub enum PodState {
     Stopping,
 }
 
+impl PodState {
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Waiting(wait) => Some(format!("for {wait}")),
+            Self::Failing(why) => Some(why.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn awaits_slack(&self) -> bool {
+        matches!(self, Self::Waiting(Wait::Slack(_)))
+    }
+}
+
 impl fmt::Display for PodState {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
@@ -125,4 +140,8 @@ pub enum Wait {
     Data(ServiceName),
     #[error("its image or files")]
     Supplies,
+    #[error("its gateway's use to be measured")]
+    Measurements,
+    #[error("slack{}", .0.map(|why| format!("; it was evicted when {why}")).unwrap_or_default())]
+    Slack(Option<Eviction>),
 }

@@ -89,6 +89,9 @@ impl<'a, 'r> Round<'a, 'r> {
         let olds =
             self.scene.containers.iter().copied().filter(|c| c.badge.pod == pod.key && Some(*c) != container);
         let olds: Vec<_> = olds.collect();
+        if let Some(progress) = self.make_way(pod, container, &olds) {
+            return progress;
+        }
         let progress = match container {
             _ if self.states.get(&pod.key) == Some(&PodState::Completed) => {
                 self.note_data_touched(pod);
@@ -109,6 +112,27 @@ impl<'a, 'r> Round<'a, 'r> {
             *state = PodState::Waiting(wait.clone());
         }
         self.verdict(pod).unwrap_or(progress)
+    }
+
+    /// An elastic pod with no slack stops past lock and gate. Waiting for slack holds up no rollout.
+    fn make_way(
+        &mut self,
+        pod: &'a Pod,
+        container: Option<&Container>,
+        olds: &[&Container],
+    ) -> Option<Progress> {
+        let wait = self.scene.holds.get(&pod.key).filter(|_| !self.is_finished(pod))?;
+        let active: Vec<_> = container.iter().chain(olds).filter(|container| container.is_active()).collect();
+        let progress = match wait {
+            Wait::Slack(_) => {
+                active.iter().for_each(|container| self.journal.gate.pass(&container.id));
+                worst(olds.iter().map(|old| self.discard(old, false))).unwrap_or(Progress::Done)
+            }
+            Wait::Measurements if active.is_empty() => Progress::Working,
+            _ => return None,
+        };
+        self.states.insert(&pod.key, PodState::Waiting(wait.clone()));
+        Some(progress)
     }
 
     /// A pod of a committed release that fails is restarted, and holds up nothing.

@@ -72,7 +72,7 @@ impl<'a> Round<'a, '_> {
     }
 
     pub fn is_finished(&self, pod: &Pod) -> bool {
-        self.journal.finished.iter().any(|done| done.pod == pod.key)
+        self.journal.is_finished(&pod.key)
     }
 
     pub fn state(&self, pod: &Pod) -> PodState {

@@ -6,7 +6,7 @@ use super::{Badge, Pod, PodKey};
 use crate::clock::{Backoff, Clock};
 use crate::names::ContainerId;
 use crate::routes::Neighbour;
-use crate::units::Time;
+use crate::units::{Millicores, Time};
 
 #[derive(Clone, Debug)]
 pub enum Step {
@@ -24,6 +24,8 @@ pub enum Step {
     /// Drains it first, and keeps the engine from restarting it.
     Stop(ContainerId),
     Remove(ContainerId),
+    /// Changes its CPU limit in place.
+    Limit(ContainerId, Millicores),
     Rename {
         container: ContainerId,
         name: String,
@@ -43,6 +45,7 @@ pub enum Step {
 pub enum Subject {
     Pod(PodKey),
     Container(ContainerId),
+    Limit(ContainerId),
     Move(u64),
     Project,
 }
@@ -55,6 +58,7 @@ impl Step {
             | Self::Stop(container)
             | Self::Remove(container)
             | Self::Rename { container, .. } => Subject::Container(container.clone()),
+            Self::Limit(container, _) => Subject::Limit(container.clone()),
             Self::Copy { number, .. } => Subject::Move(*number),
             Self::Tidy(_) => Subject::Project,
         }

@@ -83,7 +83,7 @@ impl Paces {
                     stay_up: config.monitor.or(service.update.monitor).unwrap_or(STAY_UP),
                     order,
                     can_overlap: service.spread && !tied && service.engine_ports().next().is_none(),
-                    baseline: match leaving.map(|service| service.scale) {
+                    baseline: match leaving.filter(|it| it.replica_bounds().is_none()).map(|it| it.scale) {
                         Some(Scale::Replicas(before)) if !spec.each => desired.min(before),
                         _ => desired,
                     },

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use super::{Callee, Destination, Endpoint, Neighbour, Port, Route, RouteKey, Routes};
-use crate::pods::{Badge, Container, Pod};
+use crate::names::ServiceName;
+use crate::pods::{Badge, Container, Pod, PodState};
 use crate::release::Release;
 use crate::spec::{Protocol, Service};
 use crate::wire::{ProjectStatus, Record};
@@ -18,12 +19,26 @@ pub struct Targets<'a> {
 
 impl Targets<'_> {
     /// `port` gives the port in a container that takes the traffic, and `serves` picks other gateways.
-    fn route(&self, port: impl Fn(&Badge) -> Option<u16>, serves: impl Fn(&ProjectStatus) -> bool) -> Route {
+    fn route(
+        &self,
+        (name, service): (&ServiceName, &Service),
+        port: impl Fn(&Badge) -> Option<u16>,
+        serves: impl Fn(&ProjectStatus) -> bool,
+    ) -> Route {
         let endpoint = |container: &&Container| {
             let address = SocketAddr::new(container.address?, port(&container.badge)?);
             Some(Endpoint { container: container.id.clone(), address })
         };
-        let remote = self.others.iter().filter(|(_, status)| serves(status));
+        // A replica that is added for the load must get some, even if all clients call one gateway.
+        let level = service.replica_bounds().is_some();
+        let remote = self.others.iter().filter(|(_, status)| serves(status)).flat_map(|other| {
+            let ready = other
+                .1
+                .pods
+                .iter()
+                .filter(|pod| level && pod.key.service == *name && pod.state == PodState::Ready);
+            std::iter::repeat_n(other, ready.count().max(1))
+        });
         let neighbour = |(record, _): &(&Record, _)| {
             Some(Neighbour { id: record.id(), address: record.profile.address? })
         };
@@ -31,6 +46,7 @@ impl Targets<'_> {
             local: self.serving.iter().filter_map(endpoint).collect(),
             standby: self.standby.iter().filter_map(endpoint).collect(),
             remote: remote.filter_map(neighbour).collect(),
+            level,
             ..Route::default()
         }
     }
@@ -41,7 +57,10 @@ impl Routes {
     /// port added earlier is left out.
     pub fn publish(&mut self, release: &Release, targets: &Targets) {
         let earlier: Vec<_> = self.routes.values().flat_map(|route| route.listen.iter().copied()).collect();
-        for port in release.spec.services.values().flat_map(Service::proxied_ports) {
+        let services = release.spec.services.iter();
+        for (service, port) in
+            services.flat_map(|entry| entry.1.proxied_ports().map(move |port| (entry, port)))
+        {
             let socket = port.socket();
             let clashes = |other: &SocketAddr| {
                 other.port() == port.port
@@ -54,7 +73,7 @@ impl Routes {
             }
             let target =
                 |badge: &Badge| Some(badge.proxied_ports.iter().find(|own| own.socket() == socket)?.target);
-            let route = targets.route(target, |status| status.published.contains(&socket));
+            let route = targets.route(service, target, |status| status.published.contains(&socket));
             let key = RouteKey {
                 project: release.project.clone(),
                 to: Destination::Address(socket.ip()),
@@ -81,6 +100,7 @@ impl Routes {
                     .iter()
                     .any(|own| own.http && (own.target, own.protocol) == (port, protocol));
                 let route = targets.route(
+                    (name, service),
                     |badge| (badge.pod.service == *name).then_some(port),
                     |status| status.serving.contains(name),
                 );

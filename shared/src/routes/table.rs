@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::names::{ContainerId, ProjectName, ServiceName};
-use crate::spec::Protocol;
+use crate::spec::{Protocol, Service};
 use crate::trust::GatewayId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,19 @@ pub struct RouteKey {
     pub project: ProjectName,
     pub to: Destination,
     pub port: Port,
+}
+
+impl RouteKey {
+    pub fn leads_to(&self, project: &ProjectName, name: &ServiceName, service: &Service) -> bool {
+        self.project == *project
+            && match (&self.to, self.port) {
+                (Destination::Service(callee), _) => callee == name,
+                (Destination::Address(address), Port::Published(port)) => {
+                    service.proxied_ports().any(|own| own.socket() == SocketAddr::new(*address, port))
+                }
+                (Destination::Address(_), Port::Inner(..)) => false,
+            }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,6 +61,8 @@ pub struct Route {
     pub listen: BTreeSet<SocketAddr>,
     /// Balance single requests, not connections.
     pub http: bool,
+    /// Share the load among all replicas, and do not prefer the nearest. `remote` then has an entry for each.
+    pub level: bool,
     /// Ready replicas on this gateway. They are tried first.
     pub local: Vec<Endpoint>,
     /// Replicas here that are being replaced. They are tried next, and catch a replacement that fails.

@@ -9,6 +9,7 @@ pub mod forecast;
 pub mod history;
 mod reason;
 mod response;
+pub mod site;
 mod sizing;
 
 use std::fmt;

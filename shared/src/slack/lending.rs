@@ -1,100 +1,273 @@
-//! The slack of the rigid pods on one gateway, and who lives in it.
+//! Seats a gateway's elastic pods, caps them, and throttles and evicts them when rigid pods need their own.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::peer::{Guest, Host, choose_peer};
+use super::pools::{Pools, Source, Uses};
+use super::{Eviction, Ground, Loan, Lodging, PodId, Tenant};
+use crate::clock::Clock;
 use crate::models::Advisor;
-use crate::names::ProjectName;
+use crate::names::ContainerId;
 use crate::placement::NOMINAL;
-use crate::pods::{Pod, PodKey};
-use crate::spec::{Class, Service};
+use crate::spec::Class;
 use crate::units::{Bytes, Millicores, Resources, Time};
 use crate::wire::Usage;
 
-pub type PodId = (ProjectName, PodKey);
+/// A rigid pod's burst that ends within this time evicts nobody.
+const THROTTLED_FOR: Duration = Duration::from_secs(10);
+/// After an eviction, so that a pod does not come and go with every sample. It doubles with each.
+const REST: Duration = Duration::from_secs(5);
+/// A pod that has waited so long is overtaken no more.
+const OVERTAKEN_FOR: Duration = Duration::from_secs(60);
+/// A pod that has waited so long takes the place of one that has no end and has run as long.
+const TURN: Duration = Duration::from_secs(600);
+/// The kernel takes no smaller quota.
+const LEAST_CPU: Millicores = Millicores(10);
 
-/// What an elastic pod borrows.
-pub fn demand(service: &Service) -> Resources {
-    service.reservation.max(NOMINAL)
+#[derive(Clone, Debug, PartialEq)]
+enum Place {
+    Seated(Source),
+    /// `source` is unknown for a pod that was found running.
+    Throttled {
+        source: Option<Source>,
+        since: Time,
+    },
+    Queued {
+        after: Option<Eviction>,
+    },
 }
 
-#[derive(Debug)]
-struct Use {
+#[derive(Clone, Debug)]
+struct Stay {
+    place: Place,
+    /// When it was seated or queued.
     since: Time,
-    /// Loses a sixteenth with each sample.
-    peak: Resources,
+    evictions: u32,
 }
 
-#[derive(Debug, Default)]
+impl Stay {
+    fn evict(&mut self, why: Eviction, now: Time) {
+        let evictions = self.evictions.saturating_add(1);
+        *self = Self { place: Place::Queued { after: Some(why) }, since: now, evictions };
+    }
+
+    fn is_queued(&self) -> bool {
+        matches!(self.place, Place::Queued { .. })
+    }
+}
+
+type Stays<'a> = Vec<(&'a Tenant, Stay)>;
+
+/// What a gateway could still lend.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Offer {
+    pub slack: Vec<Resources>,
+    pub unreserved: Resources,
+}
+
+#[derive(Default)]
 pub struct Lending {
-    /// A pod whose use is unknown is not here, and lends nothing.
-    uses: BTreeMap<PodId, Use>,
-    /// Each elastic pod's peer.
-    loans: BTreeMap<PodId, PodId>,
-}
-
-fn id(pod: &Pod) -> PodId {
-    (pod.release.project.clone(), pod.key.clone())
+    uses: Uses,
+    stays: BTreeMap<PodId, Stay>,
+    loans: BTreeMap<PodId, Loan>,
+    caps: BTreeMap<ContainerId, Resources>,
+    offer: Offer,
+    /// Memory comes back only once a pod has stopped, so one is evicted for it at a time.
+    evicted_for_memory: Option<PodId>,
 }
 
 impl Lending {
-    pub fn measure(&mut self, usage: &BTreeMap<PodId, Usage>, now: Time) {
-        let mut before = std::mem::take(&mut self.uses);
-        for (pod, used) in usage.iter().filter_map(|(pod, usage)| Some((pod, usage.known()?))) {
-            let Use { since, peak } = before.remove(pod).unwrap_or(Use { since: now, peak: used });
-            let decay =
-                Resources { cpu: Millicores(peak.cpu.0.div_ceil(16)), memory: Bytes(peak.memory.0 / 16) };
-            self.uses.insert(pod.clone(), Use { since, peak: (peak - decay).max(used) });
-        }
+    pub fn measure(&mut self, tenants: &[Tenant], usage: &BTreeMap<PodId, Usage>, now: Time) {
+        self.uses.measure(tenants, usage, now);
     }
 
-    /// Ends the loans that no longer fit, and finds a peer for each elastic pod without one.
-    pub fn lend(&mut self, pods: &[&Pod], model: &Advisor, now: Time) {
-        let before = std::mem::take(&mut self.loans);
-        let mut hosts = self.hosts(pods, now);
-        let mut guests: Vec<_> = pods.iter().filter(|pod| pod.service.class == Class::Elastic).collect();
-        guests.sort_by_key(|pod| !before.contains_key(&id(pod)));
-        for pod in guests {
-            let guest = Guest { demand: demand(&pod.service), life: pod.service.duration };
-            let stays = |(peer, host): &(PodId, Host)| {
-                before.get(&id(pod)) == Some(peer) && guest.demand.fits_in(host.slack)
+    /// True if a pod's leave to run has changed.
+    pub fn lend(&mut self, tenants: &[Tenant], ground: Ground, advisor: &Advisor, clock: &Clock) -> bool {
+        let mut stays = self.stays_of(tenants, clock.now);
+        let mut pools = Pools::new(tenants, ground, &mut self.uses, advisor);
+        let is_stopping = |id: &mut PodId| {
+            stays
+                .iter()
+                .any(|(guest, stay)| guest.id == *id && stay.is_queued() && !guest.containers.is_empty())
+        };
+        self.evicted_for_memory.take_if(|id| !is_stopping(id));
+        if self.evicted_for_memory.is_none() {
+            self.evicted_for_memory = evict_for_memory(&mut stays, &pools, ground, clock.now);
+        }
+        keep_seats(&mut stays, &mut pools, clock);
+        serve_queue(&mut stays, &mut pools, ground, clock);
+
+        let loans = loans(&stays, tenants, &mut pools, ground);
+        let slack = pools.hosts(None).into_iter().map(|host| host.slack);
+        self.offer = Offer {
+            slack: slack.filter(|slack| NOMINAL.fits_in(*slack)).collect(),
+            unreserved: pools.left(&Source::Unreserved).unwrap_or_default(),
+        };
+        let caps = stays.iter().zip(&loans).flat_map(|((guest, _), (_, loan))| {
+            guest.containers.iter().map(|container| (container.clone(), loan.cap))
+        });
+        self.caps = caps.collect();
+        self.stays = stays.into_iter().map(|(guest, stay)| (guest.id.clone(), stay)).collect();
+        let before = std::mem::replace(&mut self.loans, loans.into_iter().collect());
+        let leave = |loan: &Loan| loan.lodging.may_run();
+        self.loans.iter().any(|(id, loan)| before.get(id).map(leave) != Some(leave(loan)))
+    }
+
+    /// The longest stay or wait comes first.
+    fn stays_of<'a>(&mut self, tenants: &'a [Tenant], now: Time) -> Stays<'a> {
+        let guests = tenants.iter().filter(|tenant| tenant.class == Class::Elastic).map(|guest| {
+            let place = match guest.containers.is_empty() {
+                true => Place::Queued { after: None },
+                false => Place::Throttled { source: None, since: now },
             };
-            let choose = || {
-                let hosts: Vec<_> = hosts.iter().map(|(_, host)| *host).collect();
-                choose_peer(&guest, &hosts, model).map(|choice| choice.host)
-            };
-            if let Some((peer, host)) =
-                hosts.iter().position(stays).or_else(choose).and_then(|at| hosts.get_mut(at))
-            {
-                host.slack = host.slack - guest.demand;
-                self.loans.insert(id(pod), peer.clone());
+            (guest, self.stays.remove(&guest.id).unwrap_or(Stay { place, since: now, evictions: 0 }))
+        });
+        let mut stays: Stays = guests.collect();
+        stays.sort_by_key(|(_, stay)| stay.since);
+        stays
+    }
+
+    /// `None` for a pod that is not elastic, or that the last round did not know of.
+    pub fn loan(&self, guest: &PodId) -> Option<&Loan> {
+        self.loans.get(guest)
+    }
+
+    pub fn loans(&self) -> &BTreeMap<PodId, Loan> {
+        &self.loans
+    }
+
+    pub fn caps(&self) -> &BTreeMap<ContainerId, Resources> {
+        &self.caps
+    }
+
+    pub fn offer(&self) -> &Offer {
+        &self.offer
+    }
+}
+
+fn held(guest: &Tenant, pools: &Pools) -> Bytes {
+    pools.uses.of(&guest.id).map_or(Bytes(0), |used| used.memory)
+}
+
+/// Memory cannot be throttled. The pod that is furthest over what it asked for goes first, then the newest.
+fn evict_for_memory(stays: &mut Stays, pools: &Pools, ground: Ground, now: Time) -> Option<PodId> {
+    let all: Bytes = stays.iter().map(|(guest, _)| held(guest, pools)).sum();
+    if all <= pools.size().memory && !ground.is_short_of_memory() {
+        return None;
+    }
+    let running = stays.iter_mut().filter(|(guest, stay)| !stay.is_queued() && !guest.containers.is_empty());
+    let (guest, stay) = running.max_by_key(|(guest, _)| held(guest, pools) - guest.amount.memory)?;
+    stay.evict(Eviction::Memory, now);
+    Some(guest.id.clone())
+}
+
+fn keep_seats(stays: &mut Stays, pools: &mut Pools, clock: &Clock) {
+    let mut unsettled = Vec::new();
+    for (guest, stay) in stays.iter_mut() {
+        let (source, short_since) = match stay.place.clone() {
+            Place::Seated(source) => (Some(source), clock.now),
+            Place::Throttled { source, since } => (source, since),
+            Place::Queued { .. } => continue,
+        };
+        // Half will do, or a peer that hovers around the line would toss its guest about.
+        let enough = Resources { cpu: Millicores(guest.amount.cpu.0 / 2), ..guest.amount };
+        match source.clone().filter(|source| pools.left(source).is_some_and(|left| enough.fits_in(left))) {
+            Some(source) => {
+                pools.take(&source, guest.amount);
+                stay.place = Place::Seated(source);
+            }
+            None => stay.place = Place::Throttled { source, since: short_since },
+        }
+        unsettled.push((guest, stay));
+    }
+    for (guest, stay) in unsettled {
+        match (&stay.place, &guest.containers[..]) {
+            (Place::Seated(Source::Unreserved), _) => {
+                if let Some(peer @ Source::Peer(_)) = pools.find(guest) {
+                    pools.take(&peer, guest.amount);
+                    stay.place = Place::Seated(peer);
+                }
+            }
+            (Place::Throttled { since, .. }, containers) => match pools.find(guest) {
+                Some(source) => {
+                    pools.take(&source, guest.amount);
+                    stay.place = Place::Seated(source);
+                }
+                None if containers.is_empty() => stay.place = Place::Queued { after: None },
+                None if clock.reached(*since + THROTTLED_FOR) => stay.evict(Eviction::Cpu, clock.now),
+                None => {}
+            },
+            _ => {}
+        }
+    }
+}
+
+fn serve_queue(stays: &mut Stays, pools: &mut Pools, ground: Ground, clock: &Clock) {
+    // Memory that is unknown is not lent.
+    let mut headroom = ground.headroom().unwrap_or_default();
+    let mut starving = None;
+    for (guest, stay) in stays.iter_mut().filter(|(guest, _)| guest.containers.is_empty()) {
+        let Place::Queued { after } = stay.place else { continue };
+        if after.is_some() && !clock.reached(stay.since + REST * (1 << (stay.evictions - 1).min(5))) {
+            continue;
+        }
+        if let Some(source) = pools.find(guest).filter(|_| guest.amount.memory <= headroom) {
+            pools.take(&source, guest.amount);
+            headroom = headroom - guest.amount.memory;
+            (stay.place, stay.since) = (Place::Seated(source), clock.now);
+        } else if clock.reached(stay.since + OVERTAKEN_FOR) {
+            let roomy = pools.could_hold(guest);
+            if !roomy.is_empty() {
+                starving = Some(roomy).filter(|_| clock.reached(stay.since + TURN));
+                break;
             }
         }
     }
+    let Some(roomy) = starving else { return };
+    let has_had_its_turn = |(guest, stay): &&mut (&Tenant, Stay)| {
+        matches!(&stay.place, Place::Seated(source) if roomy.contains(source))
+            && guest.life.is_none()
+            && clock.reached(stay.since + TURN)
+    };
+    if let Some((_, stay)) = stays.iter_mut().find(has_had_its_turn) {
+        stay.evict(Eviction::Turn, clock.now);
+    }
+}
 
-    fn hosts(&self, pods: &[&Pod], now: Time) -> Vec<(PodId, Host)> {
-        let host = |pod: &&Pod| {
-            let used = self.uses.get(&id(pod)).filter(|_| pod.service.class == Class::Rigid)?;
-            let guests = pods.iter().filter(|guest| self.loans.get(&id(guest)) == Some(&id(pod)));
-            let slack =
-                pod.service.reservation - used.peak - guests.map(|guest| demand(&guest.service)).sum();
-            let remaining = pod.service.duration.map(|life| life.saturating_sub(now - used.since));
-            Some((id(pod), Host { slack, remaining }))
+/// A seated pod may use what it asked for, and an equal share of all that the gateway has over.
+fn loans(stays: &Stays, tenants: &[Tenant], pools: &mut Pools, ground: Ground) -> Vec<(PodId, Loan)> {
+    let need = |guest: &Tenant, pools: &Pools| Resources {
+        memory: guest.amount.memory.max(held(guest, pools)),
+        ..guest.amount
+    };
+    let seated = stays.iter().filter(|(_, stay)| matches!(stay.place, Place::Seated(_)));
+    let count = seated.clone().count().max(1) as u32;
+    let needed: Resources = seated.map(|(guest, _)| need(guest, pools)).sum();
+    let spare_memory = (pools.lasting_memory() - needed.memory).min(ground.headroom().unwrap_or_default());
+    let share = Resources {
+        cpu: Millicores((pools.size().cpu - needed.cpu).0 / count),
+        memory: Bytes(spare_memory.0 / u64::from(count)),
+    };
+    let loan = |(guest, stay): &(&Tenant, Stay)| {
+        let name = |peer: &PodId| {
+            tenants.iter().find(|it| it.id == *peer).map(|it| it.name.clone()).unwrap_or_default()
         };
-        pods.iter().filter_map(host).collect()
-    }
-
-    /// What each rigid pod could still lend.
-    pub fn slack(&self, pods: &[&Pod], now: Time) -> Vec<Resources> {
-        self.hosts(pods, now)
-            .into_iter()
-            .map(|(_, host)| host.slack)
-            .filter(|slack| NOMINAL.fits_in(*slack))
-            .collect()
-    }
-
-    pub fn peer<'a>(&self, guest: &PodId, pods: &[&'a Pod]) -> Option<&'a Pod> {
-        let peer = self.loans.get(guest)?;
-        pods.iter().copied().find(|pod| id(pod) == *peer)
-    }
+        let need = need(guest, pools);
+        let (lodging, cap) = match &stay.place {
+            Place::Seated(Source::Peer(peer)) => (Lodging::Peer(name(peer)), need + share),
+            Place::Seated(Source::Unreserved) => (Lodging::Unreserved, need + share),
+            Place::Throttled { source, .. } => {
+                let left = source.as_ref().and_then(|source| pools.left(source)).unwrap_or_default();
+                (Lodging::Throttled, Resources { cpu: left.cpu.min(need.cpu).max(LEAST_CPU), ..need })
+            }
+            // It needs some CPU to end in good order.
+            Place::Queued { after } => (Lodging::Queued(*after), need),
+        };
+        // Memory in use that has not been measured yet must not be cut into.
+        let is_unmeasured = !guest.containers.is_empty() && pools.uses.of(&guest.id).is_none();
+        let is_found = is_unmeasured && !matches!(stay.place, Place::Seated(_));
+        let cap = if is_found { Resources { memory: guest.limit.memory, ..cap } } else { cap };
+        (guest.id.clone(), Loan { lodging, cap: cap.min(guest.limit), evictions: stay.evictions })
+    };
+    stays.iter().map(loan).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -53,6 +54,12 @@ impl Group<'_> {
 
     pub fn contains(&self, service: &ServiceName) -> bool {
         self.services.iter().any(|(name, _)| *name == service)
+    }
+
+    /// How many copies its autoscaler may ask for, if it may choose.
+    pub fn replica_bounds(&self) -> Option<RangeInclusive<u32>> {
+        let ([(_, service)], Copies::Stateless(_)) = (&self.services[..], self.copies) else { return None };
+        service.replica_bounds()
     }
 
     pub fn is_elastic(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,8 @@ use serde_json::Value;
 use super::{Blob, Image, Platform, is_default};
 use crate::digest::Digest;
 use crate::names::{ProjectName, ServiceName};
-use crate::units::Resources;
+use crate::scale::site::Autoscale;
+use crate::units::{Bytes, Millicores, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -47,6 +49,8 @@ pub struct Service {
     pub rollback: Update,
     /// The application can hold a lock against being stopped.
     pub lock: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub autoscale: Option<Autoscale>,
 }
 
 impl Service {
@@ -67,6 +71,35 @@ impl Service {
 
     fn is_proxied(&self, port: &HostPort) -> bool {
         self.spread && port.protocol == Protocol::Tcp && !port.host_mode
+    }
+
+    /// Its autoscaler, unless that only recommends.
+    pub fn autoscaling(&self) -> Option<&Autoscale> {
+        self.autoscale.as_ref().filter(|autoscale| !autoscale.recommend)
+    }
+
+    /// `None` if its number of replicas is fixed.
+    pub fn replica_bounds(&self) -> Option<RangeInclusive<u32>> {
+        let bounds = &self.autoscaling()?.bounds;
+        (bounds.min_replicas < bounds.max_replicas).then_some(bounds.min_replicas..=bounds.max_replicas)
+    }
+
+    fn host_setting(&self, name: &str) -> Option<u64> {
+        self.container.create["HostConfig"][name].as_u64().filter(|value| *value > 0)
+    }
+
+    pub fn cpu_limit(&self) -> Option<Millicores> {
+        let period = self.host_setting("CpuPeriod").unwrap_or(100_000);
+        let by_quota = self.host_setting("CpuQuota").map(|quota| quota.saturating_mul(1000) / period);
+        let limit = self
+            .host_setting("NanoCpus")
+            .map(|nanos| nanos.saturating_add(500_000) / 1_000_000)
+            .or(by_quota)?;
+        Some(Millicores(limit.try_into().unwrap_or(u32::MAX)))
+    }
+
+    pub fn memory_limit(&self) -> Option<Bytes> {
+        self.host_setting("Memory").map(Bytes)
     }
 
     pub fn writes_data(&self) -> bool {

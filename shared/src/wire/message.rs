@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{HostUsage, Record, Usage, Version};
 use crate::digest::Digest;
-use crate::names::ProjectName;
+use crate::models::{Tally, Task};
+use crate::names::{ProjectName, ServiceName};
 use crate::placement::Fact;
 use crate::pods::PodKey;
 use crate::rollout::Plan;
+use crate::scale::site::{Account, Note};
+use crate::slack::{Loan, PodId};
 use crate::trust::{Member, NotAdmitted, PublicKey, Unchecked, Wrapped, raw};
 use crate::units::Bytes;
 
@@ -65,6 +68,7 @@ pub enum Message {
         #[serde(with = "raw")]
         bytes: Vec<u8>,
     },
+    Scale((ProjectName, ServiceName), Box<Note>),
     Upkeep(crate::upkeep::Message),
 }
 
@@ -99,6 +103,17 @@ pub struct Report {
     pub host: HostUsage,
     pub pods: BTreeMap<(ProjectName, PodKey), Usage>,
     pub brokers: u32,
+    #[serde(default)]
+    pub insight: Insight,
+}
+
+/// Why a gateway has decided as it has.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Insight {
+    pub loans: Vec<(PodId, Loan)>,
+    /// The services that it scales for the site.
+    pub scaling: Vec<((ProjectName, ServiceName), Account)>,
+    pub models: BTreeMap<Task, Tally>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

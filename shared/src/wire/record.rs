@@ -81,6 +81,9 @@ pub struct Load {
     pub used: Resources,
     /// What each rigid pod could lend.
     pub slack: Vec<Resources>,
+    /// And what elastic pods could still have of what nobody has reserved.
+    #[serde(default)]
+    pub unreserved: Resources,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

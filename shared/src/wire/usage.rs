@@ -9,6 +9,8 @@ pub struct Usage {
     pub cpu: Option<Millicores>,
     /// Without the file cache that the kernel could drop.
     pub memory: Option<Bytes>,
+    /// Of the periods in which it ran, those in which it reached its CPU limit.
+    pub throttled_permille: Option<u16>,
 }
 
 impl Usage {

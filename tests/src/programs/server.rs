@@ -1,21 +1,24 @@
 //! The service in test images. It answers `VERSION HOSTNAME` over HTTP, and on SIGTERM finishes the
 //! requests that it has. docs/testing.md lists its settings. build.rs compiles it, with std alone.
 
-use std::ffi::{c_int, c_short, c_ulong};
+use std::ffi::{c_int, c_long, c_short, c_ulong};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 
 const SIGTERM: c_int = 15;
+const THREAD_CPU_CLOCK: c_int = 3;
 const POLLIN: c_short = 1;
 const TICK: Duration = Duration::from_millis(100);
 
 static STOPPING: AtomicBool = AtomicBool::new(false);
-static LOCK: std::sync::Mutex<Option<fs::File>> = std::sync::Mutex::new(None);
+static LOCK: Mutex<Option<fs::File>> = Mutex::new(None);
+static HELD: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 #[repr(C)]
 struct PollFd {
@@ -24,10 +27,12 @@ struct PollFd {
     revents: c_short,
 }
 
-// SAFETY: the one handler only stores to an atomic, and `poll` is only given a count of 1.
+// SAFETY: the one handler only stores to an atomic, `poll` is only given a count of 1, and a
+// timespec is two longs.
 #[allow(unsafe_code)]
 unsafe extern "C" {
     safe fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
+    safe fn clock_gettime(clock: c_int, time: &mut [c_long; 2]) -> c_int;
     safe fn poll(fd: &mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
 }
 
@@ -68,6 +73,9 @@ fn main() -> io::Result<()> {
     if let Some(share) = setting("BUSY")? {
         thread::spawn(move || keep_busy(share));
     }
+    for _ in 0..setting("SPINNERS")?.unwrap_or(0) {
+        thread::spawn(|| keep_busy(1.0));
+    }
     let ready = Instant::now() + Duration::from_secs_f64(setting("START_DELAY")?.unwrap_or(0.0));
     while Instant::now() < ready && !stopping() {
         thread::sleep(TICK);
@@ -101,6 +109,19 @@ fn keep_busy(share: f64) {
     }
 }
 
+/// Takes so much CPU time, however long it has to wait for that.
+fn work(time: Duration) {
+    let spent = || {
+        let mut time = [0; 2];
+        clock_gettime(THREAD_CPU_CLOCK, &mut time);
+        Duration::new(time[0] as u64, time[1] as u32)
+    };
+    let end = spent() + time;
+    while spent() < end {
+        (0..1000).for_each(|turn| _ = std::hint::black_box(turn));
+    }
+}
+
 fn serve(listener: TcpListener, answer: &str) {
     thread::scope(|scope| {
         loop {
@@ -129,8 +150,18 @@ fn respond(mut stream: &TcpStream, answer: &str) -> io::Result<()> {
             held.insert(fs::File::open("/run/covey/lock")?).lock()?;
         }
     }
-    let delay = path.strip_prefix("/sleep/").and_then(|delay| delay.parse().ok());
-    thread::sleep(Duration::from_millis(delay.unwrap_or(0)));
+    match path.rsplit_once('/').and_then(|(verb, number)| Some((verb, number.parse().ok()?))) {
+        Some(("/sleep", millis)) => thread::sleep(Duration::from_millis(millis)),
+        Some(("/work", millis)) => work(Duration::from_millis(millis)),
+        Some(("/spin", seconds)) => (0..2).for_each(|_| {
+            let end = Instant::now() + Duration::from_secs(seconds);
+            thread::spawn(move || while Instant::now() < end {});
+        }),
+        Some(("/hold", mib)) => {
+            *HELD.lock().unwrap_or_else(PoisonError::into_inner) = vec![1; (mib << 20) as usize]
+        }
+        _ => {}
+    }
     let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", answer.len());
     stream.write_all((head + answer).as_bytes())
 }

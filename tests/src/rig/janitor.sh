@@ -8,6 +8,9 @@ remove() {
     for container in "$1"/gw*/var-lib/containers/storage/overlay-containers/*/; do
         [[ -d $container ]] && cgroups+=(/sys/fs/cgroup/{,*/}libpod_parent/libpod-"$(basename "$container")")
     done
+    for container in "$1"/gw*/{docker/containers,var-lib/containers/storage/overlay-containers}/*/; do
+        [[ -d $container ]] && cgroups+=(/sys/fs/cgroup/{,*/}covey_elastic/{,libpod-}"$(basename "$container")")
+    done
     for cgroup in "${cgroups[@]}"; do
         # A cgroup stays busy for a moment after its last process.
         for _ in {1..50}; do

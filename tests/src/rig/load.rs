@@ -34,6 +34,8 @@ pub struct LoadReport {
     /// How often each body came back.
     pub answers: BTreeMap<String, usize>,
     pub failures: Vec<Failure>,
+    /// Of each answer: when its request was due, and how long it took.
+    pub latencies: Vec<(Duration, Duration)>,
 }
 
 #[derive(Debug)]
@@ -90,9 +92,13 @@ fn generate(urls: &[String], interval: Duration, stopped: &mpsc::Receiver<()>) -
     thread::scope(|scope| {
         for (url, sent) in urls.iter().cycle().zip(0..) {
             let (at, report) = (interval * sent, &report);
-            scope.spawn(move || match get(url) {
-                Ok(body) => *lock(report).answers.entry(body).or_default() += 1,
-                Err(error) => {
+            scope.spawn(move || match (Instant::now(), get(url)) {
+                (began, Ok(body)) => {
+                    let (took, mut report) = (began.elapsed(), lock(report));
+                    *report.answers.entry(body).or_default() += 1;
+                    report.latencies.push((at, took));
+                }
+                (_, Err(error)) => {
                     lock(report).failures.push(Failure { at, url: url.clone(), error: error.to_string() });
                 }
             });

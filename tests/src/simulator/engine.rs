@@ -144,7 +144,7 @@ impl World {
                     None => result = Err("the old home does not answer".into()),
                 }
             }
-            Step::Tidy(_) => {}
+            Step::Tidy(_) | Step::Limit(..) => {}
         }
         Ok(vec![self.nodes[node].engine.view(), Input::Done { project: project()?, subject, result }])
     }

@@ -223,7 +223,7 @@ impl World {
                 let view = node.engine.view();
                 self.feed(at, vec![view])?;
             }
-            Action::Upkeep(_) => {}
+            Action::Upkeep(_) | Action::Caps(_) => {}
             Action::Retain(keep) => node.blobs.retain(|blob| keep.contains(blob)),
             Action::Send(..)
             | Action::ShareUplink(_)

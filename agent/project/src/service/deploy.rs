@@ -7,7 +7,7 @@ use covey_shared::spec::{Attribute, Class, Constraint, FailureAction, Order, Sca
 
 use crate::model::Key;
 
-const MOST_REPLICAS: u32 = 1000;
+pub const MOST_REPLICAS: u32 = 1000;
 
 pub fn read(key: &Key, service: &mut Service) -> Result<(), Error> {
     let deploy = key.at("deploy");
@@ -19,12 +19,7 @@ pub fn read(key: &Key, service: &mut Service) -> Result<(), Error> {
     let scale = scale(key)?;
     let is_placed = placement(&deploy.at("placement"), service)?;
     let role = key.at("x-covey");
-    if role.is_set() && !role.peek().is_object() {
-        return Err(role.unexpected("a map, such as {class: elastic}"));
-    }
-    if let Some(name) = role.names().find(|name| !["class", "duration", "lock"].contains(name)) {
-        return Err(role.at(name).refuse("is not a key of `x-covey`", "use `class`, `duration` or `lock`"));
-    }
+    role.is_map_of(&["autoscale", "class", "duration", "lock"], "{class: elastic}")?;
     let class = role.at("class").choice(&[("rigid", Class::Rigid), ("elastic", Class::Elastic)])?;
     service.duration = role.at("duration").duration()?;
     service.lock = role.at("lock").parse("true or false")?.unwrap_or(false);

@@ -1,5 +1,6 @@
 //! One service. Each file reads one family of keys into the same outline.
 
+mod autoscale;
 mod dependencies;
 mod deploy;
 mod devices;
@@ -86,11 +87,13 @@ impl Outline {
         health::read(&key.at("healthcheck"), &mut outline)?;
         restart::read(key, &mut outline)?;
         deploy::read(key, &mut outline.service)?;
+        outline.service.spread |= key.at("x-covey").at("autoscale").is_set();
         outline.service.spread &= !each;
         resources::read(key, &mut outline)?;
         devices::read(key, &mut outline)?;
         networks::read(name, key, &mut outline)?;
         ports::read(key, &mut outline)?;
+        autoscale::read(key, each, &mut outline)?;
         mounts::read(name, key, &mut outline, shipment)?;
         dependencies::read(key, &mut outline)?;
         Ok(outline)

@@ -50,7 +50,7 @@ pub fn read(key: &Key, Outline { host, service, .. }: &mut Outline) -> Result<()
     ulimits(&key.at("ulimits"), host)?;
     block_io(&key.at("blkio_config"), host)?;
 
-    let cpu_limit = cpus(&limits.at("cpus"))?.or(cpus(&key.at("cpus"))?);
+    let cpu_limit = cpu_limit(key)?;
     // Compose multiplies in single precision too.
     host.set("NanoCpus", cpu_limit.map(|cpus| (cpus * 1e9) as i64));
     let memory_limit = memory(&limits.at("memory"))?.or(memory(&key.at("mem_limit"))?);
@@ -72,10 +72,18 @@ pub fn read(key: &Key, Outline { host, service, .. }: &mut Outline) -> Result<()
 
     let cpu = cpus(&reservations.at("cpus"))?.or(cpu_limit.filter(|_| is_elastic));
     service.reservation = Resources {
-        cpu: Millicores((cpu.unwrap_or_default() * 1000.0).round() as u32),
+        cpu: millicores(cpu.unwrap_or_default()),
         memory: Bytes(reserved.or(memory_limit.filter(|_| is_elastic)).unwrap_or_default()),
     };
     Ok(())
+}
+
+pub fn cpu_limit(key: &Key) -> Result<Option<f32>, Error> {
+    Ok(cpus(&key.at("deploy").at("resources").at("limits").at("cpus"))?.or(cpus(&key.at("cpus"))?))
+}
+
+pub fn millicores(cpus: f32) -> Millicores {
+    Millicores((cpus * 1000.0).round() as u32)
 }
 
 /// -1 means unlimited, where the engine allows that.

@@ -58,7 +58,8 @@ impl Route {
     pub fn update(&self, wanted: &routes::Route, loads: &mut Loads) {
         let local = wanted.local.iter().map(|endpoint| (Tier::Local, Place::Replica(endpoint.clone())));
         let standby = wanted.standby.iter().map(|endpoint| (Tier::Standby, Place::Replica(endpoint.clone())));
-        let remote = wanted.remote.iter().map(|neighbour| (Tier::Remote, Place::Neighbour(*neighbour)));
+        let tier = if wanted.level { Tier::Local } else { Tier::Remote };
+        let remote = wanted.remote.iter().map(|neighbour| (tier, Place::Neighbour(*neighbour)));
 
         let mut state = self.state.lock();
         let mut old = std::mem::take(&mut state.targets);
@@ -101,7 +102,7 @@ impl Route {
         let (index, (_, best)) = candidates.min_by_key(|(_, (tier, target))| {
             let seen = target.seen();
             let shunned = shunned.is_some_and(|shunned| Arc::ptr_eq(shunned, target));
-            let far = seen.round_trip().filter(|time| *time > nearest * 2 + NEAR);
+            let far = seen.round_trip().filter(|time| *tier == Tier::Remote && *time > nearest * 2 + NEAR);
             (shunned, seen.is_suspect(), *tier, far, target.in_flight())
         })?;
         let claim = best.claim();

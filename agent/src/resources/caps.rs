@@ -1,0 +1,99 @@
+//! Holds elastic containers to their caps, in their cgroups. The engine would write each change to disk.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use covey_shared::names::ContainerId;
+use covey_shared::units::{Bytes, Resources};
+
+use super::cgroups::Cgroup;
+
+/// The parent of elastic containers. It is at the top, since a cgroup yields only to its siblings.
+pub const ELASTIC_CGROUP: &str = "covey_elastic";
+const PERIOD_MICROS: u64 = 100_000;
+/// Above the working set, so that a cap alone never kills.
+const BREATH: Bytes = Bytes::mib(2);
+
+/// It blocks. Returns the cgroup of all elastic containers, if this one is in it.
+pub fn cap(id: &ContainerId, pid: i64, most: Resources) -> Result<Option<PathBuf>> {
+    apply(&Cgroup::of(id, pid), most)
+}
+
+fn apply(cgroup: &Cgroup, most: Resources) -> Result<Option<PathBuf>> {
+    let quota = u64::from(most.cpu.0) * PERIOD_MICROS / 1000;
+    let cpu = match (cgroup.folder("cpu"), cgroup.folder("")) {
+        (Some(v1), _) => {
+            write(&v1, "cpu.cfs_period_us", PERIOD_MICROS)?;
+            write(&v1, "cpu.cfs_quota_us", quota).map(|()| v1)?
+        }
+        (None, Some(v2)) => write(&v2, "cpu.max", format!("{quota} {PERIOD_MICROS}")).map(|()| v2)?,
+        (None, None) => return Ok(None),
+    };
+    if let Some(used) = cgroup.working_set() {
+        let memory = if most.memory < used { used + BREATH } else { most.memory }.0.min(i64::MAX as u64);
+        // Swapping would only move the pressure to the SD card.
+        match (cgroup.folder("memory"), cgroup.folder("")) {
+            (Some(v1), _) => {
+                write(&v1, "memory.swappiness", 0).and(write(&v1, "memory.limit_in_bytes", memory))?
+            }
+            (None, Some(v2)) => write(&v2, "memory.swap.max", 0).and(write(&v2, "memory.max", memory))?,
+            (None, None) => {}
+        }
+    }
+    let is_ours = |parent: &&Path| parent.file_stem().is_some_and(|name| name == ELASTIC_CGROUP);
+    Ok(cpu.parent().filter(is_ours).map(Into::into))
+}
+
+/// An idle cgroup runs only when nothing else can, and gives way at once. A weight alone lets it finish its slice.
+pub fn set_idle(parent: &Path, is_idle: bool) -> Result<()> {
+    write(parent, "cpu.idle", u8::from(is_idle))?;
+    // Kernels before 5.15 have only weights. Later ones refuse a weight for an idle cgroup.
+    if !is_idle || !parent.join("cpu.idle").exists() {
+        write(parent, "cpu.shares", if is_idle { 2 } else { 100 })?;
+        write(parent, "cpu.weight", if is_idle { 1 } else { 10 })?;
+    }
+    Ok(())
+}
+
+/// A file that is not there belongs to another version or kernel, or to a container that has just ended. A
+/// limit that is busy was outgrown since the last sample, and the next one will show that.
+fn write(folder: &Path, file: &str, value: impl ToString) -> Result<()> {
+    let path = folder.join(file);
+    let file = fs::OpenOptions::new().write(true).truncate(true).open(&path);
+    match file.and_then(|mut file| io::Write::write_all(&mut file, value.to_string().as_bytes())) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ResourceBusy) => Ok(()),
+        written => written.with_context(|| format!("cannot write {}", path.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use covey_shared::units::Millicores;
+
+    use super::super::cgroups::tests::with_files;
+    use super::*;
+
+    #[test]
+    fn version_2_is_capped_but_never_below_the_working_set() {
+        let files = [
+            ("covey_elastic.slice/cpu.idle", "0"),
+            ("covey_elastic.slice/docker-abc.scope/cpu.max", "max 100000"),
+            ("covey_elastic.slice/docker-abc.scope/memory.max", "max"),
+            ("covey_elastic.slice/docker-abc.scope/memory.current", "73400320"),
+            ("covey_elastic.slice/docker-abc.scope/memory.stat", "inactive_file 10485760\n"),
+        ];
+        with_files("0::/covey_elastic.slice/docker-abc.scope\n", &files, |cgroup| {
+            let read = |at: usize| fs::read_to_string(cgroup.root.join(files[at].0)).unwrap();
+            for (cap, written) in [(100, 100), (20, 62)] {
+                let parent =
+                    apply(cgroup, Resources { cpu: Millicores(250), memory: Bytes::mib(cap) }).unwrap();
+                set_idle(&parent.unwrap(), true).unwrap();
+                assert_eq!(
+                    [read(0), read(1), read(2)],
+                    ["1", "25000 100000", &Bytes::mib(written).0.to_string()]
+                );
+            }
+        });
+    }
+}

@@ -1,0 +1,90 @@
+//! What lending knows of a pod, and what it tells of an elastic one.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::{ContainerId, ProjectName};
+use crate::placement::NOMINAL;
+use crate::pods::{Pod, PodKey};
+use crate::spec::{Class, Service};
+use crate::units::{Bytes, Millicores, Resources};
+
+pub type PodId = (ProjectName, PodKey);
+
+/// What an elastic pod borrows.
+pub fn demand(service: &Service) -> Resources {
+    service.reservation.max(NOMINAL)
+}
+
+/// A pod that this gateway runs or should run.
+#[derive(Clone, Debug)]
+pub struct Tenant {
+    pub id: PodId,
+    pub name: String,
+    pub class: Class,
+    /// A rigid pod's reservation, or an elastic pod's demand.
+    pub amount: Resources,
+    /// Its own limits, which lending never raises.
+    pub limit: Resources,
+    /// `None` is unbounded.
+    pub life: Option<Duration>,
+    /// Those that run.
+    pub containers: Vec<ContainerId>,
+}
+
+impl Tenant {
+    pub fn of(pod: &Pod, containers: Vec<ContainerId>) -> Self {
+        let service = &pod.service;
+        Self {
+            id: (pod.release.project.clone(), pod.key.clone()),
+            name: pod.name(),
+            class: service.class,
+            amount: if service.class == Class::Elastic { demand(service) } else { service.reservation },
+            limit: Resources {
+                cpu: service.cpu_limit().unwrap_or(Millicores(u32::MAX)),
+                memory: service.memory_limit().unwrap_or(Bytes(u64::MAX)),
+            },
+            life: service.duration,
+            containers,
+        }
+    }
+}
+
+/// Where an elastic pod stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Lodging {
+    /// In the slack of the rigid pod with this name.
+    Peer(String),
+    /// In what no pod has reserved.
+    Unreserved,
+    /// What it lived in is needed. It is evicted unless that passes.
+    Throttled,
+    /// It may not run.
+    Queued(Option<Eviction>),
+}
+
+impl Lodging {
+    pub fn may_run(&self) -> bool {
+        !matches!(self, Self::Queued(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum Eviction {
+    #[error("rigid pods needed the CPU")]
+    Cpu,
+    #[error("the gateway ran short of memory")]
+    Memory,
+    #[error("another elastic pod's turn had come")]
+    Turn,
+}
+
+/// What `covey explain` shows of an elastic pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loan {
+    pub lodging: Lodging,
+    /// The most that it may use now.
+    pub cap: Resources,
+    pub evictions: u32,
+}
