@@ -13,6 +13,7 @@ use covey_shared::units::{Bytes, Millicores, Resources};
 use covey_shared::wire::HostUsage;
 use serde::Serialize;
 
+use super::upkeep::view::{self, Course, Place};
 use super::{print, printable, table};
 use crate::operator::Session;
 
@@ -23,6 +24,22 @@ struct Status {
     gateways: Vec<Gateway>,
     projects: Vec<Project>,
     services: Vec<ServiceStatus>,
+    /// The latest, unless it was cancelled.
+    upgrade: Option<Upgrade>,
+}
+
+#[derive(Serialize)]
+struct Upgrade {
+    state: &'static str,
+    /// Why it has halted, or what the gateway whose turn it is does.
+    reason: Option<String>,
+    gateways: Vec<Turn>,
+}
+
+#[derive(Serialize)]
+struct Turn {
+    name: String,
+    state: Place,
 }
 
 #[derive(Serialize)]
@@ -30,6 +47,9 @@ struct Gateway {
     name: String,
     key: String,
     state: &'static str,
+    /// By `covey drain`, also while it is away.
+    drained: bool,
+    remarks: Vec<String>,
     address: Option<String>,
     platform: String,
     labels: std::collections::BTreeMap<String, String>,
@@ -75,6 +95,7 @@ struct Pod {
 pub async fn run(mut session: Session, json: bool) -> Result<()> {
     session.survey(&BTreeSet::new()).await?;
     let names = session.read_all_papers().await?;
+    session.read_orders().await?;
     session.put_away();
 
     let mut gateways: Vec<_> = session.roster.members().map(|member| gateway(&session, member)).collect();
@@ -84,6 +105,7 @@ pub async fn run(mut session: Session, json: bool) -> Result<()> {
         gateways,
         projects: Vec::new(),
         services: Vec::new(),
+        upgrade: Course::of(&session).map(|course| upgrade(&session, &course)),
     };
     for (name, papers) in session.papers.iter().filter(|(name, _)| names.contains(*name)) {
         status.projects.extend(project(&session, name, papers));
@@ -104,10 +126,15 @@ pub async fn run(mut session: Session, json: bool) -> Result<()> {
 fn gateway(session: &Session, member: &Member) -> Gateway {
     let id = member.enrolment.gateway;
     let (record, report) = (session.records.get(&id), session.reports.get(&id));
+    let drained = view::is_drained(session, id);
+    let away = || ("away", Vec::from_iter(drained.then(|| "it is drained".into())));
+    let (state, remarks) = record.map_or_else(away, |record| view::condition(session, record));
     Gateway {
         name: member.name.to_string(),
         key: id.to_string(),
-        state: record.map_or("away", |record| if record.engine_up { "ready" } else { "no-engine" }),
+        state,
+        drained,
+        remarks,
         address: record.and_then(|record| record.profile.address).map(|address| address.ip().to_string()),
         platform: member.platform.to_string(),
         labels: record.map(|record| record.profile.labels.clone()).unwrap_or_default(),
@@ -117,6 +144,18 @@ fn gateway(session: &Session, member: &Member) -> Gateway {
         reserved: record.map(|record| record.projects.values().map(|status| status.claims.reserved).sum()),
         usage: report.map(|report| report.host).unwrap_or_default(),
     }
+}
+
+fn upgrade(session: &Session, course: &Course) -> Upgrade {
+    let (state, reason) = match (course.current, course.halt) {
+        (None, _) => ("finished", None),
+        (_, Some(halt)) => ("halted", Some(halt.describe(&session.roster))),
+        (Some(id), None) => {
+            ("running", Some(format!("{}: {}", session.roster.name(&id), view::activity(session, id))))
+        }
+    };
+    let turns = course.places.iter().map(|&(id, state)| Turn { name: session.roster.name(&id), state });
+    Upgrade { state, reason, gateways: turns.collect() }
 }
 
 /// `None` once it has been removed.
@@ -229,6 +268,21 @@ fn service(
     }
 }
 
+fn upkeep(status: &Status) -> Option<String> {
+    let remarks = status
+        .gateways
+        .iter()
+        .flat_map(|it| it.remarks.iter().map(|remark| format!("{}: {remark}", it.name)));
+    let mut lines: Vec<_> = remarks.collect();
+    if let Some(Upgrade { state, reason: Some(reason), gateways }) = &status.upgrade {
+        let count = |place| gateways.iter().filter(|turn| turn.state == place).count();
+        let (done, all) = (count(Place::Upgraded), gateways.len() - count(Place::Skipped));
+        lines
+            .extend([format!("Upgrade: {state}, with {done} of {all} gateways done"), format!("  {reason}")]);
+    }
+    (!lines.is_empty()).then(|| lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))
+}
+
 fn text(status: &Status) -> String {
     fn known<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
         value.map_or_else(|| "-".into(), show)
@@ -254,6 +308,7 @@ fn text(status: &Status) -> String {
     });
     let mut parts =
         vec![table(["GATEWAY", "STATE", "ADDRESS", "CPU", "MEMORY", "DISK FREE", "TEMPERATURE"], gateways)];
+    parts.extend(upkeep(status));
     for project in &status.projects {
         let remarks: String =
             project.remarks.iter().map(|remark| format!("\n  {}", printable(remark))).collect();

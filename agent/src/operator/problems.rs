@@ -105,6 +105,7 @@ fn remedy(refusal: &Refusal) -> &'static str {
             "stop what holds the port, such as the same project under Compose, or publish another"
         }
         Refusal::NameTaken(_) => "remove that container, or change `container_name`",
+        Refusal::Draining => "put it back to work with `covey undrain`, or wait for its upgrade",
         Refusal::ReplicaLimit => "ask for fewer replicas, or add a gateway",
         Refusal::ShortOfCpu { .. } | Refusal::ShortOfMemory { .. } => "reserve less, or add a gateway",
     }

@@ -9,7 +9,8 @@ use covey_oci::Store;
 use covey_shared::names::ProjectName;
 use covey_shared::placement::Fact;
 use covey_shared::release::Papers;
-use covey_shared::trust::{Broker, GatewayId, PublicKey, Roster};
+use covey_shared::trust::{Broker, GatewayId, PublicKey, Roster, Signed};
+use covey_shared::upkeep::{self, Orders};
 use covey_shared::wire::{Audience, Dossier, Message, Progress, ProjectStatus, Record, Report};
 use rand::Rng;
 use rand_chacha::ChaCha20Rng;
@@ -39,6 +40,7 @@ pub struct Session {
     pub reports: BTreeMap<GatewayId, Report>,
     pub papers: BTreeMap<ProjectName, Papers>,
     pub progress: BTreeMap<GatewayId, Progress>,
+    pub orders: Option<Signed<Orders>>,
     /// The brokers may still be starting, so a refusal is not final.
     pub is_patient: bool,
     /// Locked, and shared with other commands.
@@ -70,6 +72,7 @@ impl Session {
             reports: BTreeMap::new(),
             papers: home.recall("projects"),
             progress: BTreeMap::new(),
+            orders: home.recall("orders"),
             is_patient: false,
             link,
             arrivals,
@@ -273,6 +276,7 @@ impl Session {
         self.home.remember("projects", &self.papers);
         self.home.remember("records", &Records::of(self.records.values()));
         self.home.remember("roster", &self.roster);
+        self.home.remember("orders", &self.orders);
     }
 
     /// Takes in one arrival. False if the deadline came first.
@@ -314,6 +318,7 @@ impl Session {
                 self.take_dossier(*dossier);
             }
             Message::Progress { progress, .. } if is_known => drop(self.progress.insert(from, progress)),
+            Message::Upkeep(upkeep::Message::Orders(orders)) => Orders::adopt(&mut self.orders, site, orders),
             Message::WantKey { project, locker } => {
                 let key =
                     self.papers.get(&project).zip(self.records.get(&from)).and_then(|(papers, record)| {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use covey_shared::gateway::Input;
 use covey_shared::names::GatewayName;
 use covey_shared::trust::{Broker, Site};
+use covey_shared::upkeep;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::sleep;
 
@@ -18,8 +19,9 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub fn start(drivers: &Arc<Drivers>, site: &Site, name: GatewayName) {
-    for broker in site.charter.brokers.iter().filter(|broker| matches!(broker, Broker::BuiltIn { .. })) {
-        tokio::spawn(host_if_ours(broker.clone(), site.broker_login(), name.clone()));
+    let brokers = site.charter.brokers.iter().cloned().enumerate();
+    for broker in brokers.filter(|(_, broker)| matches!(broker, Broker::BuiltIn { .. })) {
+        tokio::spawn(host_if_ours(drivers.clone(), broker, site.broker_login(), name.clone()));
     }
     tokio::spawn(keep_address(drivers.clone(), site.charter.brokers.clone()));
 }
@@ -35,7 +37,12 @@ async fn resolve(broker: &Broker) -> Vec<SocketAddr> {
 }
 
 /// The address may come late, from DHCP, so this never gives up.
-async fn host_if_ours(broker: Broker, login: (String, String), name: GatewayName) {
+async fn host_if_ours(
+    drivers: Arc<Drivers>,
+    (index, broker): (usize, Broker),
+    login: (String, String),
+    name: GatewayName,
+) {
     let (host, port) = broker.address();
     let (mut pause, mut has_warned) = (FIRST_PAUSE, false);
     loop {
@@ -49,6 +56,7 @@ async fn host_if_ours(broker: Broker, login: (String, String), name: GatewayName
             None => host.trim_end_matches(".local").eq_ignore_ascii_case(name.as_str()).then_some(everywhere),
         };
         if let Some(listen) = listen {
+            drivers.tell(Input::Upkeep(upkeep::Input::Hosting(index))).await;
             let login = login.clone();
             let ended = tokio::task::spawn_blocking(move || built_in::serve(listen, login)).await;
             if let (Ok(Err(error)), false) = (ended, std::mem::replace(&mut has_warned, true)) {

@@ -298,7 +298,7 @@ impl Gateway {
         let cancelled = self.supplies.fetches.sweep(|gateway| self.members.is_live(gateway));
         self.actions.extend(cancelled.into_iter().map(Action::Cancel));
         let changed = self.lend(clock) | self.update_record();
-        self.keep_up(clock) || changed || proposed
+        self.keep_up(locks, clock) || changed || proposed
     }
 
     fn persist(&mut self) {

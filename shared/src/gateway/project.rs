@@ -165,7 +165,7 @@ impl Project {
         let others: Vec<_> = others.collect();
         self.await_handovers(context, &others);
         self.await_slack(context);
-        let (papers, urgent) = (&self.ledger.papers, self.is_urgent());
+        let (papers, urgent) = (&self.ledger.papers, self.is_urgent() || context.own.upkeep.urgent);
         let paces =
             papers.plan.as_ref().map(|plan| self.paces(plan, &self.followers(context))).unwrap_or_default();
         let applied = self.ledger.applied.as_ref().and_then(|applied| papers.release(applied.release));

@@ -60,6 +60,8 @@ pub enum Refusal {
     ShortOfCpu { needed: Millicores, free: Millicores },
     #[error("{needed} of memory is needed and {free} is unreserved")]
     ShortOfMemory { needed: Bytes, free: Bytes },
+    #[error("it is drained")]
+    Draining,
 }
 
 /// Whether a seat is already the gateway's. What runs is not moved because a device is unplugged for a moment.
@@ -72,6 +74,9 @@ pub enum Tenure {
 pub fn admit(spec: &Spec, group: &Group, room: &Room, tenure: Tenure) -> Result<(), Refusal> {
     is_eligible(group, room.record)?;
     if tenure == Tenure::New {
+        if room.record.upkeep.is_draining() && !belongs(group, room) {
+            return Err(Refusal::Draining);
+        }
         has_what_it_needs(spec, group, &room.record.facts)?;
     }
     let limit = group.services.iter().filter_map(|(_, service)| match service.is_exclusive() {
@@ -99,6 +104,17 @@ pub fn admit(spec: &Spec, group: &Group, room: &Room, tenure: Tenure) -> Result<
         return Err(Refusal::ShortOfMemory { needed: needed.memory, free: free.memory });
     }
     Ok(())
+}
+
+/// Whether one more copy is the gateway's own, which a drain leaves alone.
+fn belongs(group: &Group, room: &Room) -> bool {
+    match group.copies {
+        Copies::Everywhere => true,
+        Copies::Homed(count) => {
+            (0..count).filter(|slot| room.runs(group, *slot)).count() as u32 > room.copies(group)
+        }
+        Copies::Stateless(_) => false,
+    }
 }
 
 /// Whether the gateway could ever run the group, however full it is now.

@@ -1,4 +1,5 @@
-//! Seats every copy of every group. What is seated stays, unless its gateway is gone or the site is lopsided.
+//! Seats every copy of every group. What is seated stays, unless its gateway is gone or drained, or the site is
+//! lopsided.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,7 @@ pub struct Seat {
     pub group: ServiceName,
     pub slot: u32,
     pub gateway: GatewayId,
-    /// The gateway that it failed over from, and goes back to.
+    /// The gateway that it failed over or was drained from, and goes back to.
     pub origin: Option<GatewayId>,
 }
 
@@ -32,6 +33,16 @@ pub struct Placement {
     /// The replicas of each autoscaled service. They outlast a release.
     #[serde(default)]
     pub wanted: BTreeMap<ServiceName, u32>,
+    #[serde(default)]
+    pub stranded: Vec<Stranded>,
+}
+
+/// Copies that stay on a drained gateway, with each other gateway's reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stranded {
+    pub group: ServiceName,
+    pub gateway: GatewayId,
+    pub reasons: Vec<(GatewayId, Refusal)>,
 }
 
 impl Placement {
@@ -87,6 +98,7 @@ pub fn place(request: &Request) -> Placement {
     let standing: Vec<_> = slots.filter(|&(group, slot)| !seating.keep(group, slot)).collect();
     standing.into_iter().for_each(|(group, slot)| seating.seat_anew(group, slot));
     for (group, _) in stateless.filter(|(_, count)| *count > 0) {
+        seating.evacuate(group);
         seating.rebalance(group);
         seating.choose_spare(group);
     }
@@ -125,13 +137,22 @@ impl Seating<'_> {
         self.request.before.seats.iter().find(|seat| seat.group == *group.name && seat.slot == slot)
     }
 
+    fn refusals(&self, group: &Group) -> Vec<(GatewayId, Refusal)> {
+        let refusal = |room: &Room| Some((room.id(), self.admit(group, room, Tenure::New).err()?));
+        self.rooms.iter().filter_map(refusal).collect()
+    }
+
     fn give_up(&mut self, group: &Group) {
-        let reasons = self
-            .rooms
-            .iter()
-            .filter_map(|room| Some((room.id(), self.admit(group, room, Tenure::New).err()?)));
-        let reasons = reasons.collect();
-        self.placed.unplaced.insert(group.name.clone(), reasons);
+        self.placed.unplaced.insert(group.name.clone(), self.refusals(group));
+    }
+
+    fn is_draining(&self, gateway: GatewayId) -> bool {
+        self.room(gateway).is_some_and(|room| room.record.upkeep.is_draining())
+    }
+
+    /// A one-shot service that has done its work would do it again anywhere else.
+    fn is_done(&self, group: &Group) -> bool {
+        self.request.committed && self.request.release.spec.is_one_shot(group.name)
     }
 
     /// The seat is there whether or not its home is.
@@ -157,7 +178,7 @@ impl Seating<'_> {
     /// True if the copy has a seat from before.
     fn keep(&mut self, group: &Group, slot: u32) -> bool {
         let Some(&Seat { gateway, origin, .. }) = self.earlier(group, slot) else { return false };
-        let done = self.request.committed && self.request.release.spec.is_one_shot(group.name);
+        let done = self.is_done(group);
         let back = origin.filter(|origin| {
             let has_a_copy = self.request.before.seats_of(group.name).any(|seat| seat.gateway == *origin)
                 || self.room(*origin).is_some_and(|room| room.copies(group) > 0);
@@ -200,9 +221,34 @@ impl Seating<'_> {
         }
         let origin = earlier
             .and_then(|seat| seat.origin.or(self.room(seat.gateway).is_none().then_some(seat.gateway)));
-        match self.best(group, slot, |_| true) {
+        // A drained gateway keeps its own copy, as after a reboot, if the site would otherwise lack it.
+        let had_it = |room: &&Room| {
+            room.record.upkeep.is_draining()
+                && (origin == Some(room.id()) || room.runs(group, slot))
+                && self.admit(group, room, Tenure::Held).is_ok()
+        };
+        match self.best(group, slot, |_| true).or_else(|| self.rooms.iter().find(had_it).map(Room::id)) {
             Some(gateway) => self.sit(group, slot, gateway, origin),
             None => self.give_up(group),
+        }
+    }
+
+    /// Moves copies off drained gateways. One with nowhere to go stays.
+    fn evacuate(&mut self, group: &Group) {
+        let is_leaving = |seat: &&Seat| self.is_draining(seat.gateway) && !self.is_done(group);
+        let leaving: Vec<_> = self.placed.seats_of(group.name).filter(is_leaving).cloned().collect();
+        for seat in leaving {
+            if let Some(gateway) = self.best(group, seat.slot, |_| true) {
+                self.placed.seats.retain(|other| *other != seat);
+                self.sit(group, seat.slot, gateway, seat.origin.or(Some(seat.gateway)));
+                continue;
+            }
+            let mut reasons = self.refusals(group);
+            reasons.retain(|(gateway, _)| *gateway != seat.gateway);
+            let stranded = Stranded { group: seat.group, gateway: seat.gateway, reasons };
+            if !self.placed.stranded.contains(&stranded) {
+                self.placed.stranded.push(stranded);
+            }
         }
     }
 
@@ -224,7 +270,7 @@ impl Seating<'_> {
     }
 
     fn choose_spare(&mut self, group: &Group) {
-        let is_free = |room: &Room| room.copies(group) == 0;
+        let is_free = |room: &Room| room.copies(group) == 0 && !room.record.upkeep.is_draining();
         let kept = self.request.before.spares.get(group.name).copied();
         let kept = kept.filter(|spare| {
             self.room(*spare).is_some_and(is_free) && self.admits(group, *spare, Tenure::Held)
