@@ -14,8 +14,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use covey_shared::digest::Digest;
 use covey_shared::gateway;
-use covey_shared::upkeep::{Action, Ending, Equipment, Input, Task};
-use rustix::process::{Pid, Signal, kill_process_group};
+use covey_shared::upkeep::{Action, Ending, Equipment, Input, Since, Task};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::time::{Instant, sleep};
 
 use super::Drivers;
@@ -120,9 +120,10 @@ pub(super) async fn perform(drivers: Arc<Drivers>, action: Action) {
         let folder = drivers.settings.state_dir()?.join("upgrade").join(task.to_string());
         Command { folder }.see_through(run, hooks.command(task), timeout).await
     };
-    let (ending, rebooted) =
-        outcome.await.unwrap_or_else(|error| (Ending::Failed(format!("could not run: {error:#}")), false));
-    drivers.tell(gateway::Input::Upkeep(Input::Ended { run, ending, rebooted })).await;
+    let (ending, since) = outcome
+        .await
+        .unwrap_or_else(|error| (Ending::Failed(format!("could not run: {error:#}")), Since::Nothing));
+    drivers.tell(gateway::Input::Upkeep(Input::Ended { run, ending, since })).await;
 }
 
 /// Differs after a reboot. Where the system is a container, only the start of its first process does.
@@ -139,23 +140,24 @@ struct Command {
 }
 
 impl Command {
-    /// Starts it unless that has been done, and gives its ending and whether the machine has booted since its start.
+    /// Starts it unless that has been done, and waits for its end.
     async fn see_through(
         &self,
         run: Digest,
         text: Option<&str>,
         timeout: Duration,
-    ) -> Result<(Ending, bool)> {
+    ) -> Result<(Ending, Since)> {
         let earlier: Option<(Digest, String)> = disk::load(&self.folder.join("run")).unwrap_or_default();
-        let rebooted = match (earlier.filter(|(earlier, _)| *earlier == run), text) {
-            (Some((_, booted)), _) => booted != boot(),
-            (None, Some(text)) => self.start(run, text).map(|()| false)?,
-            (None, None) => return Ok((Ending::Succeeded, false)),
+        let since = match (earlier.filter(|(earlier, _)| *earlier == run), text) {
+            (Some((_, booted)), _) if booted != boot() => Since::Rebooted,
+            (Some(_), _) if self.is_running() || self.number("group").is_some() => Since::AgentRestarted,
+            (_, Some(text)) => self.start(run, text).map(|()| Since::Nothing)?,
+            (_, None) => return Ok((Ending::Succeeded, Since::Nothing)),
         };
         if !self.ends_within(timeout).await {
             self.kill().await;
             let limit = humantime::format_duration(timeout);
-            return Ok((Ending::Failed(self.explain(format!("did not end within {limit}"))), rebooted));
+            return Ok((Ending::Failed(self.explain(format!("did not end within {limit}"))), since));
         }
         let ending = match self.number("code") {
             Some(0) => Ending::Succeeded,
@@ -163,11 +165,11 @@ impl Command {
                 Ending::Exited(code, self.explain(format!("exited with code {code}")))
             }
             _ => {
-                sleep(if rebooted { Duration::ZERO } else { LAST_CHANCE }).await;
+                sleep(if since == Since::Nothing { LAST_CHANCE } else { Duration::ZERO }).await;
                 Ending::CutShort(self.explain("was cut short again and again".into()))
             }
         };
-        Ok((ending, rebooted))
+        Ok((ending, since))
     }
 
     fn start(&self, run: Digest, text: &str) -> Result<()> {
@@ -212,7 +214,10 @@ impl Command {
         };
         for signal in [Signal::TERM, Signal::KILL] {
             let _ = kill_process_group(group, signal);
-            self.ends_within(LAST_CHANCE).await;
+            let start = Instant::now();
+            while test_kill_process_group(group).is_ok() && start.elapsed() < LAST_CHANCE {
+                sleep(LOOK_AGAIN).await;
+            }
         }
     }
 

@@ -166,6 +166,9 @@ impl Gateway {
             Some(halt) if status.halt != before.halt => {
                 Some(format!("the upgrade has halted: {}", halt.describe(&self.roster)))
             }
+            _ if status.is_down() && before.orders.is_none() => {
+                Some(format!("upgrade: it was {} when the agent ended", stage(status)?))
+            }
             _ if stage(status) != stage(before) => {
                 Some(format!("upgrade: {}", stage(status).unwrap_or_else(|| "its turn is over".into())))
             }

@@ -44,9 +44,16 @@ pub enum Input {
     Ended {
         run: Digest,
         ending: Ending,
-        /// The machine has booted since the command began.
-        rebooted: bool,
+        since: Since,
     },
+}
+
+/// What has happened since a command began.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Since {
+    Nothing,
+    AgentRestarted,
+    Rebooted,
 }
 
 /// How a command ended. One that is not set succeeds. The text says how, with its last output.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Action, Ending, Equipment, Fault, Halt, Hold, Input, Orders, Passed, RETURN_PATIENCE, Scene, Services,
-    Stage, Status, Task, Upgrade, halt_among,
+    Since, Stage, Status, Task, Upgrade, halt_among,
 };
 use crate::clock::Clock;
 use crate::digest::Digest;
@@ -60,7 +60,7 @@ struct Timers {
     since: Option<Time>,
     healthy_since: Option<Time>,
     /// The command that the driver was asked for, and how it ended.
-    run: Option<(Digest, Option<(Ending, bool)>)>,
+    run: Option<(Digest, Option<(Ending, Since)>)>,
 }
 
 enum Next {
@@ -79,9 +79,9 @@ impl Walk {
         match input {
             Input::Equipped(equipment) => self.equipment = Some(equipment),
             Input::Hosting(broker) => drop(self.hosted.insert(broker)),
-            Input::Ended { run, ending, rebooted } => {
+            Input::Ended { run, ending, since } => {
                 if let Some((_, ended)) = self.timers.run.as_mut().filter(|(asked, _)| *asked == run) {
-                    *ended = Some((ending, rebooted));
+                    *ended = Some((ending, since));
                 }
             }
         }
@@ -263,10 +263,15 @@ impl Walk {
             self.actions.push(Action::Run { run, task });
             (run, None)
         });
-        let Some((ending, rebooted)) = ended.clone() else { return Next::Wait(None) };
+        let Some((ending, meanwhile)) = ended.clone() else { return Next::Wait(None) };
+        let rebooted = meanwhile == Since::Rebooted;
         let running = |task| Next::Enter(Stage::Running(task));
         match (task, ending) {
             (Task::Reboot, _) if rebooted => Next::Enter(Stage::Settling),
+            // A soft reboot, or a restart of covey alone, leaves no other trace.
+            (Task::Reboot, Ending::Succeeded | Ending::CutShort(_)) if meanwhile == Since::AgentRestarted => {
+                Next::Enter(Stage::Settling)
+            }
             (Task::Reboot, Ending::Succeeded | Ending::CutShort(_)) => {
                 match clock.reached(since + turn.patience) {
                     true => Next::Fail(Fault::NoReboot),
