@@ -119,3 +119,22 @@ fn a_replica_with_no_room_has_each_gateways_reason() -> Result {
     );
     Ok(())
 }
+
+#[test]
+fn a_drained_gateway_hands_over_what_has_room_elsewhere_and_keeps_the_rest() -> Result {
+    let mut site =
+        gateways(&[("arm64", amount(0, 0)), ("arm64", amount(1000, 100)), ("arm64", amount(2000, 200))])?;
+    let large = amount(100, 600);
+    let (seated, placed) = seats(&site, 2, large, &Placement::default())?;
+    assert_eq!(seated, [0, 1]);
+    (site[0].upkeep.drained, site[1].upkeep.drained) = (true, true);
+    let (seated, placed) = seats(&site, 2, large, &placed)?;
+    assert_eq!((seated, placed.seats[0].origin), (vec![2, 1], Some(site[0].id())));
+    let full = Refusal::ShortOfMemory { needed: Bytes::mib(600), free: Bytes::mib(400) };
+    assert_eq!(placed.stranded[0].reasons, [(site[0].id(), Refusal::Draining), (site[2].id(), full)]);
+
+    // Its new gateway is lost, and the site would otherwise lack it.
+    assert_eq!(seats(&site[..2], 2, large, &placed)?.0, [0, 1]);
+    assert_eq!(seats(&site, 3, large, &placed)?.0, [2, 1], "a new replica does not go to a drained gateway");
+    Ok(())
+}
