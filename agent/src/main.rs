@@ -15,7 +15,6 @@ mod settings;
 #[cfg(test)]
 mod stored_formats;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -35,8 +34,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<cli::ReaderGone>() => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = io::Write::write_all(&mut io::stderr(), format!("error: {error:#}\n").as_bytes());
-            ExitCode::FAILURE
+            let cli::Exit(code, error) = error.downcast().unwrap_or_else(|error| cli::Exit(1, Some(error)));
+            error.into_iter().for_each(|error| cli::report(format_args!("error: {error:#}")));
+            ExitCode::from(code)
         }
     }
 }

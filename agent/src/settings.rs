@@ -17,6 +17,7 @@ use serde::{Deserialize, Deserializer, de};
 
 pub const BROKER_PORT: u16 = 7483;
 const PEER_PORT: u16 = 7484;
+pub const DEVICE_PORT: u16 = 7486;
 const FILE: &str = "/etc/covey/config.toml";
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -52,6 +53,16 @@ pub struct Settings {
     /// The port for neighbours [default: 7484]
     #[arg(long, env = "COVEY_PEER_PORT", value_name = "PORT")]
     peer_port: Option<u16>,
+    /// The port for devices, which is open while a job template names one [default: 7486]
+    #[arg(long, env = "COVEY_DEVICE_PORT", value_name = "PORT")]
+    device_port: Option<u16>,
+    /// Stand outside the site, and take only the jobs that no gateway has room for
+    #[arg(long, env = "COVEY_CLOUD", value_parser = clap::builder::BoolishValueParser::new())]
+    #[serde(default)]
+    pub cloud: bool,
+    /// Of one core, where 1 is a Raspberry Pi 4's [default: its clock rate over 1.5 GHz]
+    #[arg(long, env = "COVEY_SPEED", value_name = "FACTOR")]
+    pub speed: Option<Text<Speed>>,
     /// The time between heartbeats; use the same on every gateway of a site [default: 1s]
     #[arg(long, env = "COVEY_HEARTBEAT", value_name = "TIME")]
     heartbeat: Option<Text<Heartbeat>>,
@@ -107,6 +118,9 @@ impl Settings {
             labels: self.labels.or(file.labels),
             address: self.address.or(file.address),
             peer_port: self.peer_port.or(file.peer_port),
+            device_port: self.device_port.or(file.device_port),
+            cloud: self.cloud || file.cloud,
+            speed: self.speed.or(file.speed),
             heartbeat: self.heartbeat.or(file.heartbeat),
             insecure_registries: self.insecure_registries.or(file.insecure_registries),
             download_window: self.download_window.or(file.download_window),
@@ -154,6 +168,10 @@ impl Settings {
 
     pub fn peer_port(&self) -> u16 {
         self.peer_port.unwrap_or(PEER_PORT)
+    }
+
+    pub fn device_port(&self) -> u16 {
+        self.device_port.unwrap_or(DEVICE_PORT)
     }
 
     pub fn heartbeat(&self) -> Duration {
@@ -223,6 +241,17 @@ impl FromStr for Cpus {
             Ok(cores @ 0.01..=4096.0) => Ok(Self(Millicores((cores * 1000.0).round() as u32))),
             _ => bail!("{text:?} is not a number of cores, such as 2 or 3.5"),
         }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Speed(pub f32);
+
+impl FromStr for Speed {
+    type Err = anyhow::Error;
+    fn from_str(text: &str) -> Result<Self> {
+        let speed = text.parse().ok().filter(|speed| (0.01..=100.0).contains(speed));
+        speed.map(Self).with_context(|| format!("{text:?} is not a factor from 0.01 to 100, such as 2.5"))
     }
 }
 

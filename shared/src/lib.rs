@@ -6,6 +6,7 @@ pub mod clock;
 pub mod digest;
 pub mod gateway;
 pub mod images;
+pub mod jobs;
 pub mod membership;
 pub mod models;
 pub mod names;

@@ -55,6 +55,27 @@ name!(GatewayName, "gateway");
 name!(ProjectName, "project");
 name!(ServiceName, "service");
 name!(ContainerId, "container");
+name!(DeviceName, "device");
+name!(JobId, "job");
+
+impl ProjectName {
+    /// What the containers of jobs are filed under. Compose allows no project this name.
+    pub fn of_jobs() -> Self {
+        Self(".jobs".into())
+    }
+}
+
+impl ServiceName {
+    pub fn of_job(key: &crate::jobs::JobKey) -> Self {
+        Self(key.to_string())
+    }
+}
+
+impl JobId {
+    pub fn random(rng: &mut impl rand::Rng) -> Self {
+        Self(format!("{:016x}", rng.next_u64()))
+    }
+}
 
 fn is_plain(name: &str) -> bool {
     name.len() <= LONGEST

@@ -48,7 +48,10 @@ impl Draft {
             config.set("HostConfig", host);
             service.container.create = config.into();
             service.images = variants.into_iter().map(|(platform, (image, _))| (platform, image)).collect();
-            self.spec.services.insert(name, service);
+            match self.sketches.remove(&name) {
+                Some(sketch) => drop(self.spec.jobs.insert(name, sketch.finish(service, salt))),
+                None => drop(self.spec.services.insert(name, service)),
+            }
         }
         Ok(Packed { spec: self.spec, blobs: self.blobs, secrets })
     }

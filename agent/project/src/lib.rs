@@ -10,6 +10,7 @@ mod finish;
 mod model;
 mod service;
 mod shipping;
+mod templates;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -34,6 +35,8 @@ pub struct Draft {
     /// All but the services.
     spec: Spec,
     services: BTreeMap<ServiceName, Outline>,
+    /// Those of the services that are job templates.
+    sketches: BTreeMap<ServiceName, templates::Sketch>,
     blobs: Vec<(Blob, TempPath)>,
 }
 
@@ -67,15 +70,17 @@ pub fn draft(project: &Project, each: bool) -> Result<Draft, Error> {
     service::ports::limit_exposed(&root.at("services"))?;
 
     let mut shipment = Shipment::default();
-    let mut services = BTreeMap::new();
+    let (mut services, mut sketches) = (BTreeMap::new(), BTreeMap::new());
     for (name, key) in root.at("services").entries() {
         let name = key.name(name)?;
-        let outline = Outline::read(&name, &key, each, &mut shipment)?;
+        let mut outline = Outline::read(&name, &key, each, &mut shipment)?;
+        sketches.extend(templates::read(&key, &mut outline)?.map(|sketch| (name.clone(), sketch)));
         services.insert(name, outline);
     }
     if services.is_empty() {
         return Err(root.at("services").refuse("is empty", "add a service, or switch on a profile"));
     }
+    templates::check(&root.at("services"), &services, &sketches)?;
     service::connect(&root.at("services"), &mut services)?;
     conflicts::check(&root.at("services"), &services)?;
     let (networks, volumes) = (declared::networks(&root)?, declared::volumes(&root)?);
@@ -92,8 +97,15 @@ pub fn draft(project: &Project, each: bool) -> Result<Draft, Error> {
         images: services.iter().map(|(name, outline)| (name.clone(), outline.image.clone())).collect(),
         spec: Spec { networks, volumes, each, ..Spec::default() },
         services,
+        sketches,
         blobs,
     })
+}
+
+impl Draft {
+    pub fn has_templates(&self) -> bool {
+        !self.sketches.is_empty()
+    }
 }
 
 // Both hold secrets, which must not reach a log.

@@ -10,6 +10,7 @@ use covey_project::Draft;
 use covey_shared::placement::{Fact, facts_of, has_data};
 use covey_shared::release::Release;
 use covey_shared::spec::Copies;
+use covey_shared::trust::Member;
 use covey_shared::units::Bytes;
 use covey_shared::wire::Record;
 
@@ -75,7 +76,9 @@ impl Deploy {
         }
         let registries = registries();
         let told = self.on.as_deref().map(|gateway| session.gateway_named(gateway)).transpose()?;
-        let platforms = session.roster.members().map(|member| member.platform.clone()).collect();
+        let is_wanted = |member: &&Member| !member.cloud || draft.has_templates();
+        let platforms =
+            session.roster.members().filter(is_wanted).map(|member| member.platform.clone()).collect();
         let resolver = Resolver {
             project: &file,
             store: &session.store,
@@ -84,7 +87,7 @@ impl Deploy {
             prefers_local: is_local,
         };
         let images = resolver.resolve(&draft.images).await?;
-        let packed = draft.finish(images, &session.home.identity.seed().derive("secret fingerprints").0)?;
+        let packed = draft.finish(images, &session.home.salt())?;
 
         if self.output.is_none() {
             // A build may have taken long, so the site is looked at only now.

@@ -28,7 +28,7 @@ impl Change {
     pub async fn remove(self, mut session: Session) -> Result<()> {
         let papers = session.project(&self.project).await?;
         if papers.committed() == papers.target()
-            && papers.target().is_some_and(|latest| latest.spec.services.is_empty())
+            && papers.target().is_some_and(|latest| latest.spec.is_empty())
         {
             return print(format_args!("{} is removed already", self.project));
         }

@@ -6,6 +6,7 @@ mod deploy;
 mod doctor;
 mod explain;
 mod init;
+mod jobs;
 mod manage;
 mod moving;
 mod offline;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result};
 use covey_shared::names::{ProjectName, ServiceName, SiteName};
 use covey_shared::trust::Token;
 
+pub use self::jobs::Exit;
 pub use self::output::{ReaderGone, note, print, printable, report, table};
 use crate::operator::Session;
 use crate::operator::follow::Patience;
@@ -84,6 +86,12 @@ enum Command {
     },
     /// Move a service to another gateway, with its data
     Move(moving::Move),
+    /// Run a container once, on whichever gateway suits it, and exit with its code
+    Run(Box<jobs::Run>),
+    /// List jobs, or look at one
+    Jobs(jobs::Jobs),
+    /// Print the login and the topics with which a device submits jobs
+    Device(jobs::Device),
     #[command(flatten)]
     Upkeep(upkeep::Upkeep),
     /// Make, apply and publish deltas
@@ -141,6 +149,9 @@ impl Cli {
                 manage::resume(session()?, &project, now, &patience).await
             }
             Command::Move(moving) => moving.run(session()?).await,
+            Command::Run(run) => jobs::as_docker_would(run.run(session).await),
+            Command::Jobs(jobs) => jobs.run(session()?).await,
+            Command::Device(device) => device.run(&home()?),
             Command::Upkeep(command) => command.run(session()?).await,
             Command::Delta(delta) => delta.run().await,
             Command::Report(command) => command.report().await,

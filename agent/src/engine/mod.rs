@@ -2,6 +2,7 @@
 
 mod containers;
 mod images;
+mod jobs;
 mod last_words;
 mod networks;
 mod observe;

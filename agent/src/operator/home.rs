@@ -89,6 +89,11 @@ impl Home {
         Self::find(name)?.with_context(|| format!("there is no site {name}\n  help: choose one of {listed}"))
     }
 
+    /// Keys the fingerprints of secrets, and the credentials of devices.
+    pub fn salt(&self) -> [u8; 32] {
+        self.identity.seed().derive("secret fingerprints").0
+    }
+
     pub fn folder(&self) -> &PathBuf {
         &self.folder
     }

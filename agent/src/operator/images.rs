@@ -78,7 +78,7 @@ impl Resolver<'_> {
         })
     }
 
-    async fn find(&self, request: &ImageRequest) -> Result<Variants> {
+    pub async fn find(&self, request: &ImageRequest) -> Result<Variants> {
         let (name, registries) = (&request.name, self.registries);
         let pinned = request.platform.as_deref().map(parse_platform).transpose()?;
         let wanted: Vec<_> =

@@ -42,8 +42,7 @@ impl Session {
     pub fn all_missing<'a>(&self, release: &'a Release) -> BTreeMap<Blob, &'a Origin> {
         let images = release
             .spec
-            .services
-            .values()
+            .all_services()
             .flat_map(|service| service.images.values().map(move |image| (service, image)));
         images.flat_map(|(service, image)| self.missing(release, service, image, 0)).collect()
     }

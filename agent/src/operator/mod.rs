@@ -5,6 +5,7 @@ pub mod deltas;
 pub mod follow;
 pub mod home;
 pub mod images;
+pub mod jobs;
 mod missing;
 mod offline;
 mod outcome;

@@ -40,14 +40,14 @@ impl Session {
                 note(format_args!("{name} refused the release: {}", printable(why)));
             }
         }
-        for away in self
-            .roster
-            .members()
-            .filter(|member| self.gateways().iter().all(|record| record.member.enrolment != member.enrolment))
+        for away in
+            self.roster.members().filter(|member| !member.cloud).filter(|member| {
+                self.gateways().iter().all(|record| record.member.enrolment != member.enrolment)
+            })
         {
             note(format_args!("{} is away, and follows when it is back", away.name));
         }
-        crate::cli::print(match (is_committed, release.spec.services.is_empty()) {
+        crate::cli::print(match (is_committed, release.spec.is_empty()) {
             (false, _) => format!("{project}: {} is delivered; follow it with `covey status`", release.id()),
             (true, true) => format!("{project} is removed; its volumes and files stay on the gateways"),
             (true, false) => format!("{project}: {} is committed", release.id()),

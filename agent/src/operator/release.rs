@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use covey_shared::digest::Digest;
 use covey_shared::names::{ProjectName, ServiceName};
-use covey_shared::placement::{Placement, Problem, Request, choose_homes, may_run, preflight};
+use covey_shared::placement::{Placement, Problem, Request, choose_homes, preflight};
 use covey_shared::release::{Directions, Homes, Papers, Release};
 use covey_shared::spec::{Content, Copies, Origin, Spec};
 use covey_shared::trust::{Contents, GatewayId, Locker, SecretBytes, Signed};
@@ -56,14 +56,17 @@ impl Session {
             slack_known: true,
             committed: false,
         };
-        let placement = preflight(&request, gateways.len() < self.roster.ids().count())?;
+        let placement = preflight(
+            &request,
+            gateways.len() < self.roster.members().filter(|member| !member.cloud).count(),
+        )?;
         Ok((release, placement))
     }
 
     /// A locker for each group that has secrets or a registry login, sealed to the gateways that may run it.
     pub fn seal(&mut self, release: &Release, secrets: &BTreeMap<Digest, Vec<u8>>) -> Result<Vec<Locker>> {
         let (homes, mut logins, mut vault) = (Homes::of(release, None), BTreeMap::new(), Vec::new());
-        for group in release.spec.groups() {
+        for group in release.spec.all_groups() {
             let mut contents = Contents::default();
             for (_, service) in &group.services {
                 for file in &service.container.files {
@@ -92,7 +95,7 @@ impl Session {
             let live = self
                 .records
                 .values()
-                .filter(|record| may_run(&group, &homes, record))
+                .filter(|record| release.trusts(&group, &homes, record))
                 .map(|record| record.id());
             let slots = if let Copies::Homed(count) = group.copies { 0..count } else { 0..0 };
             let readers: BTreeSet<_> =

@@ -5,13 +5,16 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use covey_oci::Store;
 use covey_shared::names::ProjectName;
 use covey_shared::placement::Fact;
 use covey_shared::release::Papers;
+use covey_shared::spec::Blob;
 use covey_shared::trust::{Broker, GatewayId, PublicKey, Roster, Signed};
 use covey_shared::upkeep::{self, Orders};
 use covey_shared::wire::{Audience, Dossier, Message, Progress, ProjectStatus, Record, Report};
+use futures_util::stream::BoxStream;
 use rand::Rng;
 use rand_chacha::ChaCha20Rng;
 use tokio::sync::mpsc;
@@ -41,6 +44,8 @@ pub struct Session {
     pub papers: BTreeMap<ProjectName, Papers>,
     pub progress: BTreeMap<GatewayId, Progress>,
     pub orders: Option<Signed<Orders>>,
+    /// The last that a gateway has sent.
+    pub(super) job_message: Option<(PublicKey, covey_shared::jobs::Message)>,
     /// The brokers may still be starting, so a refusal is not final.
     pub is_patient: bool,
     /// Locked, and shared with other commands.
@@ -73,6 +78,7 @@ impl Session {
             papers: home.recall("projects"),
             progress: BTreeMap::new(),
             orders: home.recall("orders"),
+            job_message: None,
             is_patient: false,
             link,
             arrivals,
@@ -91,9 +97,18 @@ impl Session {
         self.link.send(Audience::One(gateway), message);
     }
 
-    /// Those whose engines work.
+    pub(super) fn pull(
+        &self,
+        holder: GatewayId,
+        blob: Blob,
+        offset: u64,
+    ) -> BoxStream<'static, Result<Bytes>> {
+        pieces::pull(self.link.clone(), holder, blob, offset)
+    }
+
+    /// Those whose engines work, without cloud agents.
     pub fn gateways(&self) -> Vec<&Record> {
-        self.records.values().filter(|record| record.engine_up).collect()
+        self.records.values().filter(|record| record.engine_up && !record.member.cloud).collect()
     }
 
     pub fn statuses<'a>(
@@ -319,6 +334,9 @@ impl Session {
             }
             Message::Progress { progress, .. } if is_known => drop(self.progress.insert(from, progress)),
             Message::Upkeep(upkeep::Message::Orders(orders)) => Orders::adopt(&mut self.orders, site, orders),
+            Message::Job(message) if self.roster.get(&from).is_some() => {
+                self.job_message = Some((from, message))
+            }
             Message::WantKey { project, locker } => {
                 let key =
                     self.papers.get(&project).zip(self.records.get(&from)).and_then(|(papers, record)| {

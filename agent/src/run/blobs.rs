@@ -152,7 +152,7 @@ fn rebuilt(store: Store, delta: Delta, offset: u64) -> BoxStream<'static, Result
 
 /// Not on another thread, where the fetches of a later release could overtake it.
 pub fn retain(drivers: &Drivers, keep: &BTreeSet<Digest>) {
-    if let Err(error) = drivers.store.retain(keep) {
+    if let Err(error) = drivers.store.retain(&(keep | &drivers.jobs.pinned())) {
         tracing::warn!("{error}");
     }
     // `covey import` may have added some.

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use super::blobs::Fetches;
 use super::journal::Journal;
 use super::state::State;
-use super::{Drivers, blobs, engine_watch, loads, steps, upkeep};
+use super::{Drivers, blobs, engine_watch, jobs, loads, steps, upkeep};
 use crate::mqtt::{Arrival, pieces};
 
 const SAVE_AGAIN: Duration = Duration::from_secs(2);
@@ -167,6 +167,8 @@ impl Dispatcher {
             }
             Action::Unload(tag) => drop(tokio::spawn(loads::unload(drivers, tag))),
             Action::Upkeep(action) => drop(tokio::spawn(upkeep::perform(drivers, action))),
+            Action::Job(action) => jobs::perform(drivers, action),
+            Action::Remember(_) => {}
             Action::Retain(keep) => blobs::retain(&drivers, &keep),
             Action::Tell(Event::NotAdmitted(why))
                 if self.is_new && self.first_contact.is_some_and(|since| since.elapsed() < ADMISSION) =>

@@ -4,6 +4,7 @@ mod blobs;
 mod dispatch;
 mod engine_watch;
 mod guests;
+mod jobs;
 mod journal;
 mod loads;
 mod neighbours;
@@ -67,6 +68,7 @@ struct Drivers {
     peers: Peers,
     proxy: Proxy,
     guests: guests::Guests,
+    jobs: jobs::Jobs,
     pace: Option<pace::Pace>,
     signals: mpsc::Sender<Signal>,
     errands: mpsc::Sender<Errand>,
@@ -114,6 +116,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
     let (link, mut arrivals) = Link::open(&site, &identity, None)?;
     link.connect(&site, settings.heartbeat())?;
     let (store, peers) = (Store::open(state.folder().join("blobs"))?, Peers::new(&identity)?);
+    let job_folder = jobs::Folder::of(state.folder(), site.id());
     let drivers = Arc::new(Drivers {
         settings: settings.clone(),
         link,
@@ -122,6 +125,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         registries: Registries::new(settings.insecure_registries()),
         proxy: Proxy::new(peers.clone()),
         guests: guests::Guests::default(),
+        jobs: jobs::Jobs::new(job_folder.clone()),
         pace: settings.uplink_rate.as_ref().map(|rate| pace::Pace::new(rate.0)),
         peers,
         signals,
@@ -144,7 +148,12 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
 
     tokio::spawn(guests::run(drivers.clone()));
     tokio::spawn(upkeep::start(drivers.clone()));
-    network::start(&drivers, &site, name.clone());
+    // A cloud agent opens no port, and all that it says and hears goes through the brokers.
+    let cloud = settings.cloud;
+    if !cloud {
+        network::start(&drivers, &site, name.clone());
+        tokio::spawn(jobs::serve(drivers.clone(), site.clone(), identity.public()));
+    }
 
     let machine = resources::capacity()?;
     let capacity = Resources {
@@ -153,11 +162,13 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
     };
     let mut dispatcher = Dispatcher::new(drivers.clone(), state, &site, stored.projects.is_empty());
     let setup = Setup {
-        member: Member { enrolment, name, platform },
+        member: Member { enrolment, name, platform, cloud },
         profile: Profile { address: None, capacity, labels: settings.labels() },
         heartbeat: settings.heartbeat(),
         monthly_budget: settings.monthly_budget.as_ref().map(|budget| budget.0),
         store_limit,
+        speed: settings.speed.as_ref().map(|speed| speed.0),
+        jobs: job_folder.load(),
         seed: random::seed()?,
         site,
         identity,

@@ -98,7 +98,7 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
         }
         Step::Tidy(pods) => {
             // A release that failed may have changed files under a container that never stopped.
-            for pod in &pods {
+            for pod in pods.iter().filter(|pod| pod.release.spec.services.contains_key(&pod.key.service)) {
                 install(drivers, pod, Files::install).await?;
             }
             engine.tidy_networks(project, &pods).await?;
@@ -108,7 +108,11 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
     }
 }
 
-async fn install(drivers: &Drivers, pod: &Pod, how: fn(&Files, &Pod) -> Result<Vec<String>>) -> Result<()> {
+pub(super) async fn install(
+    drivers: &Drivers,
+    pod: &Pod,
+    how: fn(&Files, &Pod) -> Result<Vec<String>>,
+) -> Result<()> {
     let (files, installed, project) = (drivers.files.clone(), pod.clone(), pod.release.project.clone());
     let paths = spawn_blocking(move || how(&files, &installed)).await??;
     if !paths.is_empty() {
@@ -119,7 +123,7 @@ async fn install(drivers: &Drivers, pod: &Pod, how: fn(&Files, &Pod) -> Result<V
 }
 
 /// Returns the agent's resolvers on the pod's networks, if the project needs them.
-async fn join_networks(drivers: &Drivers, engine: &Engine, pod: &Pod) -> Result<Vec<Ipv4Addr>> {
+pub(super) async fn join_networks(drivers: &Drivers, engine: &Engine, pod: &Pod) -> Result<Vec<Ipv4Addr>> {
     engine.ensure_networks(pod).await?;
     let mut resolvers = Vec::new();
     if pod.release.spec.has_spread_services() {

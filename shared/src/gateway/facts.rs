@@ -44,7 +44,9 @@ impl Gateway {
             let papers = &project.ledger.papers;
             papers.target().into_iter().chain(papers.committed())
         });
-        let facts = releases.flat_map(|release| facts_of(&release.spec)).collect();
+        let facts = releases
+            .flat_map(|release| facts_of(&release.spec).into_iter().chain(release.spec.job_facts()))
+            .collect();
         self.facts.serial += 1;
         self.facts.asked = Some(targets);
         self.actions.push(Action::Probe { asker: Asker::Own { serial: self.facts.serial }, facts });

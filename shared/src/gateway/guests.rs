@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::{Action, Event, Gateway};
 use crate::clock::Clock;
 use crate::models::Advisor;
-use crate::names::ContainerId;
+use crate::names::{ContainerId, ProjectName};
 use crate::pods::{Container, Pod};
-use crate::slack::{Ground, Lodging, Tenant};
+use crate::slack::{Ground, Lodging, PodId, Tenant};
 use crate::spec::Class;
 use crate::units::Time;
 use crate::wire::{HostUsage, Usage};
@@ -26,21 +26,15 @@ impl Gateway {
     }
 
     fn tenants(&self) -> Vec<Tenant> {
-        let tenant = |pod: &Pod| {
-            let is_own = |it: &&Container| it.badge.project == pod.release.project && it.badge.pod == pod.key;
-            Tenant::of(
-                pod,
-                self.containers()
-                    .filter(is_own)
-                    .filter(|it| it.is_active())
-                    .map(|it| it.id.clone())
-                    .collect(),
-            )
+        let running = |(project, pod): &PodId| {
+            let own = self.containers().filter(|it| it.badge.project == *project && it.badge.pod == *pod);
+            own.filter(|it| it.is_active()).map(|it| it.id.clone()).collect()
         };
+        let tenant = |pod: &Pod| Tenant::of(pod, running(&(pod.release.project.clone(), pod.key.clone())));
         let unfinished = self.projects.values().flat_map(|project| {
             project.pods().iter().filter(|pod| !project.ledger.journal.is_finished(&pod.key))
         });
-        unfinished.map(tenant).collect()
+        unfinished.map(tenant).chain(self.jobs.tenants(running)).collect()
     }
 
     /// True if it could change a decision.
@@ -51,7 +45,10 @@ impl Gateway {
         now: Time,
     ) -> bool {
         let own = self.containers().filter(|container| {
-            self.pods().any(|pod| pod.release.project == container.badge.project && container.is_of(pod))
+            container.badge.project == ProjectName::of_jobs()
+                || self
+                    .pods()
+                    .any(|pod| pod.release.project == container.badge.project && container.is_of(pod))
         });
         let usage = own
             .filter_map(|c| Some(((c.badge.project.clone(), c.badge.pod.clone()), *containers.get(&c.id)?)));
@@ -64,6 +61,7 @@ impl Gateway {
     fn is_slack_wanted(&self) -> bool {
         let mut statuses = self.members.live().flat_map(|record| record.projects.values());
         statuses.any(|status| status.pods.iter().any(|pod| pod.state.awaits_slack()))
+            || self.members.live().chain([&self.record]).any(|record| record.jobs.awaits_slack)
     }
 
     /// True if another pass could decide more.
@@ -71,7 +69,7 @@ impl Gateway {
         let tenants = self.tenants();
         let mut releases = self.projects.values().flat_map(|project| project.ledger.papers.releases());
         let is_lending = tenants.iter().any(|tenant| tenant.class == Class::Elastic)
-            || releases.any(|release| release.spec.services.values().any(|it| it.class == Class::Elastic));
+            || releases.any(|release| release.spec.all_services().any(|it| it.class == Class::Elastic));
         // A site with no elastic pod pays no memory for a model.
         let advisor = if is_lending { &self.advisor } else { &Advisor::rules_only() };
         let ground =

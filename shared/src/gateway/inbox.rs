@@ -90,6 +90,7 @@ impl Gateway {
                 return self.hear_of_scale(from, service, *note, now);
             }
             Message::Upkeep(message) if is_member || is_operator => self.hear_of_upkeep(from, message, now),
+            Message::Job(message) => return self.hear_of_jobs(from, message, now),
             Message::Project(dossier) if !dossier.releases.is_empty() => {
                 if self.strangers.len() < MOST_STRANGERS_TOLD && self.strangers.insert(from) {
                     self.actions.push(Action::Tell(Event::Stranger(from)));
@@ -117,7 +118,7 @@ impl Gateway {
             }
             self.voice.speak_up = true;
         }
-        let (from, downloaded) = (record.id(), record.downloaded);
+        let (from, downloaded) = (record.id(), record.downloaded.filter(|_| !record.member.cloud));
         let is_news = self.members.hear_record(record, now);
         if is_news {
             self.supplies.shelf.meter.hear(from, downloaded);

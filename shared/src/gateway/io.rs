@@ -19,8 +19,8 @@ use crate::scale::site::{Lesson, Served};
 use crate::spec::{Blob, Delta, Image};
 use crate::trust::{GatewayId, Identity, Member, NotAdmitted, PublicKey, Roster, Site, Wrapped};
 use crate::units::{Bytes, Resources};
-use crate::upkeep;
 use crate::wire::{Audience, HostUsage, Message, Profile, Usage};
+use crate::{jobs, upkeep};
 
 /// What stays the same while the agent runs.
 pub struct Setup {
@@ -32,6 +32,10 @@ pub struct Setup {
     /// For the downloads of the whole site.
     pub monthly_budget: Option<Bytes>,
     pub store_limit: Bytes,
+    /// Of one core. `None` leaves it to the clock rate.
+    pub speed: Option<f32>,
+    /// Each has a file of its own.
+    pub jobs: Vec<jobs::Entry>,
     /// From the system's random source.
     pub seed: [u8; 32],
 }
@@ -131,6 +135,7 @@ pub enum Input {
     Calendar(Openings, Option<Month>),
     Address(SocketAddr),
     Upkeep(upkeep::Input),
+    Job(jobs::Input),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -172,6 +177,9 @@ pub enum Action {
     /// Removes every other blob, and answers with [`Input::Blobs`].
     Retain(BTreeSet<Digest>),
     Upkeep(upkeep::Action),
+    Job(jobs::Action),
+    /// For retraining.
+    Remember(crate::models::Decision),
     Tell(Event),
 }
 

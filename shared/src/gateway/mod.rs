@@ -7,6 +7,7 @@ mod guests;
 mod handover;
 mod inbox;
 mod io;
+mod jobs;
 mod project;
 mod propose;
 mod pruning;
@@ -25,6 +26,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
 use self::facts::Facts;
+use self::jobs::{Jobs, Scene};
 use self::project::{Context, Project};
 use self::pruning::Pruning;
 use self::report::Voice;
@@ -70,6 +72,7 @@ pub struct Gateway {
     lending: Lending,
     traffic: Traffic,
     upkeep: Upkeep,
+    jobs: Jobs,
     record: Record,
     voice: Voice,
     /// The engine's state, or since when it has been away.
@@ -88,7 +91,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(setup: Setup, stored: Stored, advisor: Advisor) -> Self {
+    pub fn new(mut setup: Setup, stored: Stored, advisor: Advisor) -> Self {
         let me = setup.identity.public();
         let mut roster = stored.roster.clone();
         roster.assume(&setup.member);
@@ -98,9 +101,11 @@ impl Gateway {
             .projects
             .iter()
             .map(|(name, ledger)| (name.clone(), Project::new(name.clone(), ledger.clone())));
+        let mut rng = ChaCha20Rng::from_seed(setup.seed);
         Self {
             me,
-            rng: ChaCha20Rng::from_seed(setup.seed),
+            jobs: Jobs::new(me, std::mem::take(&mut setup.jobs), ChaCha20Rng::from_rng(&mut rng)),
+            rng,
             advisor,
             roster,
             members: Members::new(me, setup.heartbeat),
@@ -218,6 +223,7 @@ impl Gateway {
                     || self.supplies.shelf != self.stored.shelf;
             }
             Input::Upkeep(input) => self.learn_of_upkeep(input, now),
+            Input::Job(input) => return self.learn_of_jobs(input, now),
             Input::Address(address) => return self.record.profile.address.replace(address) != Some(address),
         }
         true
@@ -250,15 +256,20 @@ impl Gateway {
             self.locks = locks;
         }
         for (name, project) in &mut self.projects {
-            self.actions.extend(
-                project.keeper.steps.drain().into_iter().map(|step| Action::Step(name.clone(), step)),
-            );
+            let steps =
+                project.keeper.steps.drain().into_iter().map(|step| project.templates.spare_from(step));
+            self.actions.extend(steps.map(|step| Action::Step(name.clone(), step)));
         }
         self.probe_facts(&clock);
         self.catch_up(&clock);
+        let for_jobs = self.jobs.kept(&self.setup.member.platform, self.setup.store_limit);
         let store = (&mut self.supplies, self.setup.store_limit);
-        self.pruning.prune(&self.projects, store, self.engine.as_ref().ok(), &mut self.actions);
-        let sharers = 1 + self.members.live().filter(|record| record.stock.is_downloading).count() as u32;
+        self.pruning.prune(&self.projects, store, (self.engine.as_ref().ok(), for_jobs), &mut self.actions);
+        let sharers = 1 + self
+            .members
+            .live()
+            .filter(|record| record.stock.is_downloading && !record.member.cloud)
+            .count() as u32;
         if std::mem::replace(&mut self.uplink_sharers, sharers) != sharers {
             self.actions.push(Action::ShareUplink(sharers));
         }
@@ -273,7 +284,7 @@ impl Gateway {
 
     /// True if another pass could decide more.
     fn pass(&mut self, routes: &mut Routes, locks: &mut BTreeSet<ContainerId>, clock: &Clock) -> bool {
-        let others: Vec<_> = self.members.live().collect();
+        let others: Vec<_> = self.members.live().filter(|record| !record.member.cloud).collect();
         let context = Context {
             identity: &self.setup.identity,
             own: &self.record,
@@ -291,10 +302,22 @@ impl Gateway {
         let mut proposed = false;
         for project in self.projects.values_mut() {
             project.autoscale(&context, self.informed);
+            project.templates.running = self.jobs.pods_of(&project.name).cloned().collect();
             proposed |= self.informed && project.propose(&context);
             project.follow(&context, &mut self.supplies, &mut self.actions);
             project.look_after(&context, routes, locks);
         }
+        let jobs = self.jobs.tend(&mut Scene {
+            context: &context,
+            projects: &self.projects,
+            supplies: &mut self.supplies,
+            host: &self.host,
+            store_limit: self.setup.store_limit,
+            is_informed: self.informed,
+            some_away: self.members.live().count() + 1 < self.roster.ids().count(),
+            actions: &mut self.actions,
+        });
+        proposed |= std::mem::replace(&mut self.record.jobs, jobs) != self.record.jobs;
         let cancelled = self.supplies.fetches.sweep(|gateway| self.members.is_live(gateway));
         self.actions.extend(cancelled.into_iter().map(Action::Cancel));
         let changed = self.lend(clock) | self.update_record();

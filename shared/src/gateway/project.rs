@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Ledger;
+use super::jobs::Templates;
 use super::propose::Deliberation;
 use super::scaling::Scaling;
 use crate::clock::{Backoff, Clock};
@@ -26,7 +27,7 @@ pub(super) struct Context<'a> {
     pub identity: &'a Identity,
     pub own: &'a Record,
     pub members: &'a Members,
-    /// The other live gateways.
+    /// The other live gateways, without cloud agents.
     pub others: &'a [&'a Record],
     pub engine: Option<&'a EngineView>,
     pub memory_available: Option<Bytes>,
@@ -66,6 +67,7 @@ pub(super) struct Project {
     pub applied: Crew,
     pub next: Crew,
     pub spare: Crew,
+    pub templates: Templates,
     pub asking_for_keys: Backoff,
     pub holds: BTreeMap<PodKey, Wait>,
     /// The blobs that the next assignment lacked.
@@ -91,6 +93,7 @@ impl Project {
             applied: Crew::default(),
             next: Crew::default(),
             spare: Crew::default(),
+            templates: Templates::default(),
             asking_for_keys: Backoff::default(),
             holds: BTreeMap::new(),
             needed: BTreeSet::new(),
@@ -120,7 +123,9 @@ impl Project {
             |theirs: &ProjectStatus| !theirs.refuses(self.target()) && !self.status.refuses(theirs.target);
         let all = context.others.iter().copied().chain([context.own]);
         let mut followers: Vec<_> = all
-            .filter(|record| record.engine_up && record.projects.get(&self.name).is_none_or(agrees))
+            .filter(|record| {
+                record.engine_up && !record.member.cloud && record.projects.get(&self.name).is_none_or(agrees)
+            })
             .collect();
         followers.sort_by_key(|record| record.id());
         followers
@@ -191,7 +196,7 @@ impl Project {
         let mut claims = Claims::of(self.applied.pods.iter().map(|pod| &*pod.service));
         if let Some(release) = applied {
             let targets = Targets { serving, standby, others: &others };
-            routes.add_names(release, &self.applied.pods, &targets);
+            routes.add_names(release, self.applied.pods.iter().chain(&self.templates.running), &targets);
             // The committed release's ports stay open until another is committed.
             [release]
                 .into_iter()

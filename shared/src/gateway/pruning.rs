@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Action;
+use super::jobs::Kept;
 use super::project::Project;
 use super::supplies::Supplies;
 use crate::digest::Digest;
@@ -19,6 +20,7 @@ pub(super) struct Pruning {
     /// The releases for which the store was last cleared out, and their images' tags.
     kept: Option<(Vec<ReleaseId>, BTreeSet<String>)>,
     unloading: BTreeSet<String>,
+    for_jobs: Kept,
 }
 
 impl Pruning {
@@ -26,12 +28,11 @@ impl Pruning {
         &mut self,
         projects: &BTreeMap<ProjectName, Project>,
         (supplies, limit): (&mut Supplies, Bytes),
-        engine: Option<&EngineView>,
+        (engine, for_jobs): (Option<&EngineView>, Kept),
         actions: &mut Vec<Action>,
     ) {
         let is_removed = |papers: &&Papers| {
-            papers.committed() == papers.target()
-                && papers.target().is_some_and(|last| last.spec.services.is_empty())
+            papers.committed() == papers.target() && papers.target().is_some_and(|last| last.spec.is_empty())
         };
         let papers: Vec<_> = projects
             .values()
@@ -49,12 +50,16 @@ impl Pruning {
                         && papers.target().is_some_and(|last| last.id() == plan.target)
                 })
             });
+        let held = supplies.fetches.held();
         let evicted =
-            if is_at_rest { evictions(&papers, supplies.fetches.held(), limit) } else { BTreeSet::new() };
-        if self.kept.as_ref().is_none_or(|(before, _)| *before != ids) || !evicted.is_empty() {
+            if is_at_rest { evictions(&papers, held, &for_jobs.blobs, limit) } else { BTreeSet::new() };
+        let is_let_go = self.for_jobs.blobs.difference(&for_jobs.blobs).next().is_some();
+        self.for_jobs = for_jobs;
+        if self.kept.as_ref().is_none_or(|(before, _)| *before != ids) || !evicted.is_empty() || is_let_go {
             let keep = releases()
                 .flat_map(|release| release.digests())
                 .filter(|blob| !evicted.contains(blob))
+                .chain(self.for_jobs.blobs.iter().copied())
                 .collect();
             supplies.fetches.retain(&keep);
             actions.push(Action::Retain(keep));
@@ -68,7 +73,7 @@ impl Pruning {
         let (Some(engine), Some((_, kept)), false) = (engine, &self.kept, supplies.is_loading) else {
             return;
         };
-        let shelf = &mut supplies.shelf;
+        let (shelf, kept) = (&mut supplies.shelf, &(kept | &self.for_jobs.tags));
         shelf.loaded.retain(|tag| kept.contains(tag) || engine.tags.contains(tag));
         shelf.unsynced.retain(|tag, _| shelf.loaded.contains(tag));
         for tag in shelf.loaded.difference(kept) {
@@ -82,23 +87,23 @@ impl Pruning {
 }
 
 /// Only what a registry can give again goes. What the site runs goes last, since the next delta starts from it.
-fn evictions(projects: &[&Papers], held: &BTreeMap<Digest, Bytes>, limit: Bytes) -> BTreeSet<Digest> {
+fn evictions(
+    projects: &[&Papers],
+    held: &BTreeMap<Digest, Bytes>,
+    for_jobs: &BTreeSet<Digest>,
+    limit: Bytes,
+) -> BTreeSet<Digest> {
     let mut excess = held.values().copied().sum::<Bytes>() - limit;
     if excess == Bytes(0) {
         return BTreeSet::new();
     }
-    let (mut is_running, mut pinned) = (BTreeMap::new(), BTreeSet::new());
+    let (mut is_running, mut pinned) = (BTreeMap::new(), for_jobs.clone());
     for papers in projects {
         for release in papers.releases() {
             let runs = papers.planned().is_some_and(|(_, running)| running == release);
             release.digests().for_each(|blob| *is_running.entry(blob).or_default() |= runs);
             pinned.extend(
-                release
-                    .spec
-                    .services
-                    .values()
-                    .flat_map(|service| service.file_blobs())
-                    .map(|blob| blob.digest),
+                release.spec.all_services().flat_map(|service| service.file_blobs()).map(|blob| blob.digest),
             );
             pinned.extend(
                 release

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::{Action, Gateway};
 use crate::clock::Clock;
 use crate::slack::{Lodging, Offer};
+use crate::spec::Image;
 use crate::units::{Bytes, Millicores, Resources, Time};
-use crate::wire::{Audience, Dossier, Load, Message, Record, Version};
+use crate::wire::{Audience, Dossier, Load, Message, Readings, Record, Version};
 
 pub(super) struct Voice {
     pub brokers: u32,
@@ -76,6 +77,23 @@ impl Gateway {
         Load { used, slack, unreserved }
     }
 
+    fn take_readings(&mut self, now: Time) {
+        // A core that is idle runs slower than it can.
+        let by_clock = self
+            .host
+            .frequency_mhz
+            .map(|mhz| (mhz as f32 / 1500.0).max(self.record.readings.speed.unwrap_or(0.0)));
+        let tags = self.engine.iter().flat_map(|view| &view.tags);
+        self.record.readings = Readings {
+            speed: self.setup.speed.or(by_clock),
+            link: self.supplies.fetches.link(),
+            queued: self.supplies.fetches.queued(),
+            round_trip: self.members.round_trip,
+            images: tags.filter_map(|tag| Image::prefix_in(tag)).collect(),
+        };
+        self.jobs.refresh(&mut self.record.jobs, now);
+    }
+
     pub(super) fn publish(&mut self, now: Time) {
         for (name, project) in &mut self.projects {
             let Some(plan) = &project.ledger.papers.plan else { continue };
@@ -95,6 +113,7 @@ impl Gateway {
         }
         self.record.version = self.next_version();
         self.record.load = self.load();
+        self.take_readings(now);
         (self.voice.published, self.voice.published_at) = (self.record.clone(), now);
         self.voice.speak_up = false;
         let record = Box::new(self.record.clone());

@@ -10,7 +10,7 @@ use crate::pods::{EngineView, Pod};
 use crate::release::Release;
 use crate::routes::Neighbour;
 use crate::spec::{Blob, Layer, Origin};
-use crate::trust::{Contents, GatewayId, Signed};
+use crate::trust::{Contents, GatewayId, PublicKey, Signed};
 use crate::units::{Bytes, Time};
 
 /// Failed loads after which every layer is sent, and after which the image is given up.
@@ -153,12 +153,8 @@ impl Supplies {
             may_go_outside: obstacle.is_none() && has_login && context.has_listened,
         };
         if let Some(source) = self.fetches.want(&want, context.me(), context.others, context.clock) {
-            let address = |id| context.members.record(&id).and_then(|record| record.profile.address);
-            let supplier = match (source, origin) {
-                (Source::Neighbour(id), _) if let Some(address) = address(id) => {
-                    Supplier::Neighbour(Neighbour { id, address })
-                }
-                (Source::Neighbour(id) | Source::Relay(id), _) => Supplier::Broker(id),
+            let supplier = match (member_supplier(source, context), origin) {
+                (Some(member), _) => member,
                 (_, Some(Origin::Registry { host, repository })) => Supplier::Registry {
                     host: host.clone(),
                     repository: repository.clone(),
@@ -177,6 +173,33 @@ impl Supplies {
             (Some(Setback { reason, .. }), _) => Lack::Trouble(reason),
             (None, _) => Lack::UnderWay,
         })
+    }
+
+    /// A job's input or output, from any member that has it or else from `operator`. True if it is here.
+    pub fn fetch_parcel(
+        &mut self,
+        blob: Blob,
+        operator: Option<PublicKey>,
+        context: &Context,
+        actions: &mut Vec<Action>,
+    ) -> bool {
+        if self.fetches.holds(&blob) {
+            return true;
+        }
+        let mut holders: Vec<_> = context.members.live().filter(|it| it.stock.offers(blob.digest)).collect();
+        if holders.iter().any(|holder| !holder.member.cloud) {
+            holders.retain(|holder| !holder.member.cloud);
+        }
+        if operator.is_none() {
+            self.fetches.start_over(&blob, &holders);
+        }
+        let want =
+            Want { blob, origin: Some(&Origin::Operator), expected: &[], may_go_outside: operator.is_some() };
+        let source = self.fetches.want(&want, context.me(), &holders, context.clock);
+        let supplier =
+            source.and_then(|source| member_supplier(source, context).or(operator.map(Supplier::Broker)));
+        actions.extend(supplier.map(|supplier| Action::Fetch(blob, supplier)));
+        false
     }
 
     /// Why the uplink may not be used for a blob now.
@@ -208,5 +231,17 @@ impl Supplies {
     pub fn forget_setbacks(&mut self) {
         self.fetches.forget_setbacks();
         self.failed_loads.clear();
+    }
+}
+
+/// `None` for a source that is no member. The site's addresses mean nothing to a cloud agent.
+fn member_supplier(source: Source, context: &Context) -> Option<Supplier> {
+    let address = |id| context.members.record(&id)?.profile.address.filter(|_| !context.own.member.cloud);
+    match source {
+        Source::Neighbour(id) if let Some(address) = address(id) => {
+            Some(Supplier::Neighbour(Neighbour { id, address }))
+        }
+        Source::Neighbour(id) | Source::Relay(id) => Some(Supplier::Broker(id)),
+        _ => None,
     }
 }

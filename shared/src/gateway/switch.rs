@@ -29,6 +29,11 @@ impl Crew {
 
 impl Project {
     pub fn follow(&mut self, context: &Context, supplies: &mut Supplies, actions: &mut Vec<Action>) {
+        self.muster_templates(context);
+        if context.own.member.cloud {
+            self.ask_for_keys(context.clock, actions);
+            return self.prune();
+        }
         self.give_up_what_was_taken(context.me());
         self.stand_in(context);
         self.muster(context);
@@ -48,6 +53,7 @@ impl Project {
             }));
         }
         let assignment = plan.assignment(context.me()).digest();
+        let waiting_since = self.templates.reopen();
         if self.ledger.applied.as_ref().is_some_and(|applied| applied.assignment == assignment) {
             self.assigned = Some((assignment, None));
             self.next = Crew::default();
@@ -64,6 +70,10 @@ impl Project {
             let phase = self.prepare(&plan, &release, context, supplies, actions);
             let may_switch = matches!(phase, Phase::Prepared { .. })
                 && plan.cleared.get(&context.me()) == Some(&assignment);
+            let interrupts = matches!(&phase, Phase::Prepared { interrupts } if !interrupts.is_empty());
+            let spares_jobs = interrupts && !plan.is_going_back() && !self.is_urgent();
+            let may_switch =
+                may_switch && !(spares_jobs && self.templates.hold_up(waiting_since, context.clock));
             self.assigned = Some((assignment, (!may_switch).then_some(phase)));
             if may_switch {
                 self.applied = std::mem::take(&mut self.next);
@@ -175,6 +185,9 @@ impl Project {
         actions: &mut Vec<Action>,
     ) -> Phase {
         let mut room = Room::new(context.own, &self.name);
+        // A job that has just taken the room ends in time, so it fails no release.
+        let jobs = context.own.jobs.claims().reserved;
+        room.claims.reserved = room.claims.reserved - jobs;
         room.claims.add(&Claims::of_proxy(&release.spec));
         for group in release.spec.groups() {
             for _ in self
@@ -197,6 +210,7 @@ impl Project {
             .next
             .pods
             .iter()
+            .chain(self.stocked_templates(release, context))
             .filter_map(|pod| supplies.supply(pod, &mut self.errand(pod, context, &mut needed, actions)))
             .max();
         self.needed = needed;
@@ -205,6 +219,9 @@ impl Project {
             Some(Lack::Trouble(trouble)) => return Phase::Fetching { trouble: Some(trouble) },
             Some(Lack::UnderWay) => return Phase::Fetching { trouble: None },
             None => {}
+        }
+        if !jobs.fits_in(room.unreserved()) {
+            return Phase::Waiting(Wait::Jobs);
         }
         let containers = context.containers(&self.name);
         let replaced =

@@ -8,25 +8,31 @@ use super::{Action, Gateway};
 use crate::clock::{Backoff, Clock};
 use crate::digest::Digest;
 use crate::names::ProjectName;
+use crate::pods::Pod;
 use crate::trust::{GatewayId, Identity, Locker, Wrapped};
 use crate::wire::{Audience, Message};
 
 impl Crew {
     pub fn unlock(&mut self, passed_on: &BTreeMap<Digest, Wrapped>, identity: &Identity) {
         for pod in self.pods.iter_mut().filter(|pod| pod.vault.is_none()) {
-            pod.vault = match pod.release.locker(&pod.key.service) {
-                Some(locker) => {
-                    locker.key(identity, passed_on).and_then(|key| locker.open(&key)).map(Arc::new)
-                }
-                None => Some(Arc::default()),
-            };
+            pod.unlock(passed_on, identity);
         }
+    }
+}
+
+impl Pod {
+    pub(super) fn unlock(&mut self, passed_on: &BTreeMap<Digest, Wrapped>, identity: &Identity) {
+        self.vault = match self.release.locker(&self.key.service) {
+            Some(locker) => locker.key(identity, passed_on).and_then(|key| locker.open(&key)).map(Arc::new),
+            None => Some(Arc::default()),
+        };
     }
 }
 
 impl Project {
     pub fn ask_for_keys(&mut self, clock: &Clock, actions: &mut Vec<Action>) {
-        let locked = self.next.pods.iter().chain(&self.spare.pods).filter(|pod| pod.vault.is_none());
+        let pods = self.next.pods.iter().chain(&self.spare.pods).chain(&self.templates.crew.pods);
+        let locked = pods.filter(|pod| pod.vault.is_none());
         let mut lockers: Vec<_> =
             locked.filter_map(|pod| pod.release.locker(&pod.key.service)).map(Locker::id).collect();
         lockers.dedup();

@@ -89,6 +89,25 @@ impl Fetches {
         self.attempts.is_empty()
     }
 
+    /// Per second.
+    pub fn link(&self) -> Option<Bytes> {
+        self.rates.fastest()
+    }
+
+    /// What has yet to come.
+    pub fn queued(&self) -> Bytes {
+        self.attempts.values().map(|attempt| attempt.size - attempt.have).sum()
+    }
+
+    /// For a blob with no source outside: once every holder has failed, each gets another chance.
+    pub fn start_over(&mut self, blob: &Blob, holders: &[&Record]) {
+        if let Some(Attempt { failures, .. }) = self.attempts.get_mut(&blob.digest)
+            && holders.iter().all(|holder| failures.rules_out(Source::Relay(holder.id())))
+        {
+            failures.forgive_neighbours();
+        }
+    }
+
     pub fn setback(&self, blob: &Blob) -> Option<&Setback> {
         self.attempts.get(&blob.digest)?.setback.as_ref()
     }

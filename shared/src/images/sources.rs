@@ -72,6 +72,11 @@ impl Rates {
         }
     }
 
+    /// `None` until a download has been timed.
+    pub fn fastest(&self) -> Option<Bytes> {
+        self.0.iter().filter(|(source, _)| **source != Source::Delta).map(|(_, rate)| Bytes(*rate)).max()
+    }
+
     pub fn of(&self, source: Source) -> u64 {
         self.0.get(&source).copied().unwrap_or(if source == Source::Delta {
             Self::DELTA

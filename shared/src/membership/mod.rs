@@ -47,6 +47,8 @@ pub struct Members {
     roll_call: Option<Time>,
     hello_pause: Duration,
     last_hello: Time,
+    /// Of our last beat.
+    pub round_trip: Option<Duration>,
 }
 
 impl Members {
@@ -66,6 +68,7 @@ impl Members {
             roll_call: None,
             hello_pause,
             last_hello,
+            round_trip: None,
         }
     }
 
@@ -195,6 +198,7 @@ impl Members {
     /// True if the site was out of reach for a while, so that messages may have been missed.
     pub fn hear_echo(&mut self, beat: &Beat, now: Time) -> bool {
         let Some(sent) = self.sent.remove(&beat.version.sequence) else { return false };
+        self.round_trip = Some(now - sent);
         let stalled = self.contact.is_some() && now - self.echoed > self.period * 5 / 2;
         if stalled {
             // Others' beats may be held up in the same jam, and get time to come through.

@@ -62,7 +62,7 @@ impl Claims {
 #[derive(Clone, Debug)]
 pub struct Room<'a> {
     pub record: &'a Record,
-    /// Those of other projects, and of what has been placed so far.
+    /// Those of jobs and other projects, and of what has been placed so far.
     pub claims: Claims,
     project: &'a ProjectName,
     copies: BTreeMap<ServiceName, u32>,
@@ -72,7 +72,7 @@ pub struct Room<'a> {
 
 impl<'a> Room<'a> {
     pub fn new(record: &'a Record, project: &'a ProjectName) -> Self {
-        let mut claims = Claims::default();
+        let mut claims = record.jobs.claims();
         for (_, status) in record.projects.iter().filter(|(name, _)| *name != project) {
             claims.add(&status.claims);
         }

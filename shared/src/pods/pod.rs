@@ -140,6 +140,8 @@ pub enum Wait {
     Data(ServiceName),
     #[error("its image or files")]
     Supplies,
+    #[error("jobs to end and leave it room")]
+    Jobs,
     #[error("its gateway's use to be measured")]
     Measurements,
     #[error("slack{}", .0.map(|why| format!("; it was evicted when {why}")).unwrap_or_default())]

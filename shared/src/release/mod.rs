@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::names::{ProjectName, ServiceName};
-use crate::spec::{Anchor, Delta, Image, Service, Spec};
+use crate::placement::may_run;
+use crate::spec::{Anchor, Delta, Group, Image, Service, Spec};
 use crate::trust::{Document, GatewayId, Locker, PublicKey, Signed};
+use crate::wire::Record;
 
 /// Later generations win, and ties break by hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,11 +58,16 @@ impl Release {
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
         let files = self
             .spec
-            .services
-            .values()
+            .all_services()
             .flat_map(Service::file_blobs)
             .chain(self.deltas.iter().map(|delta| delta.patch));
         self.spec.images().flat_map(Image::digests).chain(files.map(|blob| blob.digest))
+    }
+
+    /// Whether a gateway may be given a group's secrets. A cloud agent gets only those of jobs that may overflow.
+    pub fn trusts(&self, group: &Group, homes: &Homes, gateway: &Record) -> bool {
+        let overflows = self.spec.jobs.get(group.name).is_some_and(|template| template.terms.cloud);
+        (overflows || !gateway.member.cloud) && may_run(group, homes, gateway)
     }
 
     pub fn locker(&self, service: &ServiceName) -> Option<&Locker> {

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use super::{Directions, Homes, Release, ReleaseId};
 use crate::digest::Digest;
 use crate::names::ProjectName;
-use crate::placement::may_run;
 use crate::rollout::Plan;
 use crate::spec::{Anchor, Copies};
 use crate::trust::{BadDocument, Locker, Signed, Site, Unchecked};
@@ -76,10 +75,10 @@ impl Papers {
     pub fn locker_for(&self, id: Digest, gateway: &Record) -> Option<&Locker> {
         self.releases.iter().find_map(|release| {
             let locker = release.vault.iter().find(|locker| locker.id() == id)?;
-            let (groups, homes) = (release.spec.groups(), self.homes(release));
+            let (groups, homes) = (release.spec.all_groups(), self.homes(release));
             let mut served =
                 groups.iter().filter(|group| locker.services.iter().any(|service| group.contains(service)));
-            served.any(|group| may_run(group, &homes, gateway)).then_some(locker)
+            served.any(|group| release.trusts(group, &homes, gateway)).then_some(locker)
         })
     }
 
@@ -110,7 +109,7 @@ impl Papers {
 
     fn add(&mut self, site: &Site, project: &ProjectName, release: Unchecked) -> Result<(), BadRelease> {
         let release = site.open::<Release>(release)?;
-        if (release.site, &release.project) != (site.id(), project) {
+        if (release.site, &release.project) != (site.id(), project) || *project == ProjectName::of_jobs() {
             return Err(BadRelease::Misplaced);
         }
         // Its homes cannot be judged yet. It comes again, with its directions.

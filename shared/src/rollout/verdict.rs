@@ -17,8 +17,7 @@ pub fn judge(
     match plan.verdict {
         Verdict::Pending => match failure(plan, target, standings, paces) {
             Some((failure, FailureAction::Rollback))
-                if committed.is_some_and(|committed| !committed.spec.services.is_empty())
-                    && !target.is_rollback =>
+                if committed.is_some_and(|committed| !committed.spec.is_empty()) && !target.is_rollback =>
             {
                 Some(Verdict::Undone(failure))
             }

@@ -84,11 +84,16 @@ impl Routes {
     }
 
     /// A project that is all together needs none: the engine alone carries its traffic.
-    pub fn add_names(&mut self, release: &Release, pods: &[Pod], targets: &Targets) {
+    pub fn add_names<'a>(
+        &mut self,
+        release: &Release,
+        pods: impl Iterator<Item = &'a Pod>,
+        targets: &Targets,
+    ) {
         if !release.spec.has_spread_services() {
             return;
         }
-        let networks = pods.iter().flat_map(|pod| &pod.service.container.networks);
+        let networks = pods.flat_map(|pod| &pod.service.container.networks);
         let networks: BTreeSet<_> = networks.map(|(name, _)| name).collect();
         for (name, service) in &release.spec.services {
             let mut routes = Vec::new();

@@ -95,6 +95,11 @@ impl Image {
         let stem = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").to_ascii_lowercase();
         format!("{TAG_PREFIX}{stem}:{}", &self.config.digest.hex()[..32])
     }
+
+    /// The prefix of the config's digest, in what [`Self::tag`] gave.
+    pub fn prefix_in(tag: &str) -> Option<u64> {
+        u64::from_str_radix(tag.rsplit_once(':')?.1.get(..16)?, 16).ok()
+    }
 }
 
 pub const TAG_PREFIX: &str = "localhost/covey/";

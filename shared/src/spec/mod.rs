@@ -7,11 +7,13 @@ mod groups;
 mod image;
 mod project;
 mod service;
+mod template;
 
 pub use groups::*;
 pub use image::*;
 pub use project::*;
 pub use service::*;
+pub use template::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Condition, Image, Platform, Service, is_default};
+use super::{Condition, Image, Platform, Service, Template, is_default};
 use crate::digest::Digest;
 use crate::names::ServiceName;
 
@@ -19,6 +19,8 @@ pub struct Spec {
     /// Every gateway runs its own copy of the project.
     #[serde(skip_serializing_if = "is_default")]
     pub each: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub jobs: BTreeMap<ServiceName, Template>,
 }
 
 /// A network or a volume.
@@ -38,7 +40,7 @@ impl Spec {
     }
 
     pub fn images(&self) -> impl Iterator<Item = &Image> {
-        self.services.values().flat_map(|service| service.images.values())
+        self.all_services().flat_map(|service| service.images.values())
     }
 
     /// Whether another service waits for this one to complete.

@@ -15,6 +15,9 @@ pub struct Member {
     pub enrolment: Enrolment,
     pub name: GatewayName,
     pub platform: Platform,
+    /// It is outside the site, and takes only jobs.
+    #[serde(default)]
+    pub cloud: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -35,6 +38,7 @@ impl Roster {
         if let Some(known) = self.0.get_mut(&enrolment.gateway) {
             known.name.clone_from(&member.name);
             known.platform.clone_from(&member.platform);
+            known.cloud = member.cloud;
             return Ok(false);
         }
         if !enrolment.is_valid(site) {

@@ -70,6 +70,7 @@ pub enum Message {
     },
     Scale((ProjectName, ServiceName), Box<Note>),
     Upkeep(crate::upkeep::Message),
+    Job(crate::jobs::Message),
 }
 
 /// The one periodic message. Its size is bounded.

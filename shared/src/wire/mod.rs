@@ -2,11 +2,13 @@
 
 mod envelope;
 mod message;
+mod readings;
 mod record;
 mod usage;
 
 pub use envelope::*;
 pub use message::*;
+pub use readings::*;
 pub use record::*;
 pub use usage::*;
 

@@ -40,6 +40,8 @@ pub struct Record {
     pub projects: BTreeMap<ProjectName, ProjectStatus>,
     #[serde(default)]
     pub upkeep: crate::upkeep::Status,
+    pub jobs: crate::jobs::Status,
+    pub readings: super::Readings,
 }
 
 impl Record {
@@ -58,6 +60,8 @@ impl Record {
             downloaded,
             projects,
             upkeep,
+            jobs: Default::default(),
+            readings: Default::default(),
         }
     }
 

@@ -26,6 +26,7 @@ pub fn gateways(each: &[(&str, Resources)]) -> Result<Vec<Record>> {
         Token::issue(&Site::found("shop".parse()?, Vec::new(), &operator, &mut rng)?, &operator, 9, &mut rng);
     let gateway = |(platform, used): &(&str, Resources)| {
         let member = Member {
+            cloud: false,
             enrolment: token.enrol(&Identity::generate(&mut rng)),
             name: "gw".parse()?,
             platform: Platform(platform.to_string()),

@@ -17,7 +17,12 @@ fn site(seed: u64) -> Result<(Site, Identity, ChaCha20Rng)> {
 
 fn member(token: &Token, rng: &mut ChaCha20Rng) -> Result<Member> {
     let name: GatewayName = "gw".parse()?;
-    Ok(Member { enrolment: token.enrol(&Identity::generate(rng)), name, platform: Platform("arm64".into()) })
+    Ok(Member {
+        enrolment: token.enrol(&Identity::generate(rng)),
+        name,
+        platform: Platform("arm64".into()),
+        cloud: false,
+    })
 }
 
 #[test]

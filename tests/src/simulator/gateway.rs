@@ -53,6 +53,7 @@ impl Node {
             enrolment: token.enrol(&identity),
             name: format!("gw{number}").parse()?,
             platform: platform(),
+            cloud: false,
         };
         let (disk, blobs, engine) = Default::default();
         Ok(Self {
@@ -123,6 +124,8 @@ impl World {
             heartbeat: seconds(1),
             monthly_budget: None,
             store_limit: Bytes::mib(1),
+            speed: None,
+            jobs: Vec::new(),
             seed: self.rng.random(),
         };
         // Through JSON, as on a real disk.
@@ -223,7 +226,7 @@ impl World {
                 let view = node.engine.view();
                 self.feed(at, vec![view])?;
             }
-            Action::Upkeep(_) | Action::Caps(_) => {}
+            Action::Upkeep(_) | Action::Caps(_) | Action::Job(_) | Action::Remember(_) => {}
             Action::Retain(keep) => node.blobs.retain(|blob| keep.contains(blob)),
             Action::Send(..)
             | Action::ShareUplink(_)
