@@ -62,11 +62,13 @@ fn run(args: &Args) -> Result<()> {
         Choice::Placement(_) => Task::Placement,
         Choice::Rollout(_) => Task::Rollout,
     };
-    let mut models = Models::default();
+    let models = Models::default();
     if let Some(path) = &args.model {
         let onnx = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Network::load(&onnx).with_context(|| format!("{} is not a model", path.display()))?;
-        models.replace(task, onnx);
+        models.replace(
+            task,
+            Network::load(&onnx).with_context(|| format!("{} is not a model", path.display()))?,
+        );
     }
     let records = args.records.as_ref().map(|path| traces::decisions(path, task)).transpose()?;
     let (advisor, records) = (&Advisor::new(models), &records.unwrap_or_default());

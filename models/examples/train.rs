@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Parser;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use covey_models::{Training, peer, placement, rollout, scale, slack, traces};
 use covey_shared::models::Task;
 
@@ -13,7 +12,7 @@ use covey_shared::models::Task;
 #[derive(Parser)]
 #[command(bin_name = "scripts/train")]
 struct Args {
-    #[arg(value_parser = PossibleValuesParser::new(Task::ALL.map(Task::name)).try_map(|name| serde_json::from_value::<Task>(name.into())))]
+    /// peer, slack, scale, placement or rollout
     task: Task,
     /// The default gives the shipped model
     #[arg(long, value_name = "N", default_value_t = 1)]

@@ -46,7 +46,7 @@ fn a_guest_is_throttled_then_evicted_and_offered_to_a_neighbour() -> Result<()> 
     site.deploy("app", &format!("services: {{host: {host}, guest: {}}}", elastic(&image)))?.success()?;
     wait_for_guest(&site, "gw1", "ready in the slack of app-host-1")?;
 
-    site.client().get(&format!("{}/spin/600", site.gateway(1).url(8001)))?;
+    site.client().get(&format!("{}spin/600", site.gateway(1).url(8001)))?;
     wait_for_guest(&site, "gw1", "throttled")?;
     wait_for_guest(&site, "gw1", "waiting for slack; it was evicted when rigid pods needed the CPU")?;
     site.covey(&["remove", "full"])?.success()?;
@@ -77,7 +77,7 @@ fn a_guest_gets_only_spare_memory_and_gives_it_back() -> Result<()> {
         Ok(())
     })?;
 
-    let hold = |port, mib| site.client().get(&format!("{}/hold/{mib}", gateway.url(port)));
+    let hold = |port, mib| site.client().get(&format!("{}hold/{mib}", gateway.url(port)));
     assert!(hold(9000, 500).is_err(), "it took more than the gateway has");
     wait_for("the guest to be back, and take what is spare", PATIENCE, || hold(9000, 140))?;
     hold(8001, 280)?;

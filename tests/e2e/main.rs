@@ -8,6 +8,7 @@ mod engines;
 mod failover;
 mod files;
 mod images;
+mod learning;
 mod placement;
 mod refusals;
 mod rig;

@@ -44,7 +44,7 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     site.deploy("shop", &compose)?.success()?;
     // Every client calls the gateway that has the first replica, so the others get only what it passes on.
     let (entry, first) = running(&site)?.remove(0);
-    let url = [format!("{}/work/4", site.gateway(entry).url(8080))];
+    let url = [format!("{}work/6", site.gateway(entry).url(8080))];
     let steady = site.client().load(&url, 6)?;
     let is_small = || {
         let limits = limits(&site, "web")?;
@@ -56,7 +56,7 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     let rush = site.client().load(&url, 54)?;
     wait_for("more replicas to share the load", PATIENCE, || {
         let (limits, step) = (limits(&site, "web")?, last_step(&site, "shop/web")?);
-        ensure!(limits.len() > 1 && step["rate"].as_f64() > Some(45.0), "{limits:?} after {step}");
+        ensure!(limits.len() == 3 && step["rate"].as_f64() > Some(45.0), "{limits:?} after {step}");
         ensure!(site.status()?.service("shop", "web")?.ready as usize == limits.len());
         Ok(())
     })?;
@@ -66,7 +66,11 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     assert!(text.contains(" -> ") && text.contains("req/s") && text.contains("stood in for 0."), "{text}");
     let rush = rush.finish()?;
 
-    wait_for("the service to shrink again", PATIENCE * 4, is_small)?;
+    wait_for("the service to shrink again", PATIENCE * 4, || {
+        let limits = limits(&site, "web")?;
+        ensure!(limits.len() < 3 && limits.iter().all(|(_, limit)| *limit < 250), "{limits:?}");
+        Ok(())
+    })?;
     let failures: Vec<_> = rush.failures.into_iter().chain(steady.finish()?.failures).collect();
     assert!(failures.is_empty(), "{failures:?}");
     Ok(())

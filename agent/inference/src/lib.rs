@@ -2,12 +2,11 @@
 
 mod network;
 
-use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use covey_shared::models::{Networks, Task};
+use anyhow::{Context, Result, ensure};
+use covey_shared::models::{Model, Networks, Task};
 
 pub use network::{CheckVector, Network};
 
@@ -22,39 +21,76 @@ const SHIPPED: &[Shipped] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
 impl Shipped {
     fn check(&self) -> Result<String> {
-        let vectors: Vec<CheckVector> =
-            serde_json::from_str(self.check_vectors).context("cannot read the check vectors")?;
-        Network::load(self.onnx)?.check(&vectors)?;
+        let (_, vectors) = load_checked(self.onnx, self.check_vectors)?;
         Ok(format!("{} check vectors match", vectors.len()))
     }
 }
 
-/// A model for each task. Each is loaded on first use, so that an idle agent pays no memory for it.
-pub struct Models(BTreeMap<Task, Slot>);
+fn vectors(json: &str) -> Result<Vec<CheckVector>> {
+    serde_json::from_str(json.trim_start_matches('\u{feff}')).context("cannot read the check vectors")
+}
 
-/// A file, and `None` if it would not load.
-type Slot = (Cow<'static, [u8]>, OnceCell<Option<Network>>);
+fn load_checked(onnx: &[u8], check_vectors: &str) -> Result<(Network, Vec<CheckVector>)> {
+    let (network, vectors) = (Network::load(onnx)?, vectors(check_vectors)?);
+    network.check(&vectors).map(|()| (network, vectors))
+}
 
-impl Default for Models {
-    fn default() -> Self {
-        Self(SHIPPED.iter().map(|model| (model.task, (model.onnx.into(), OnceCell::new()))).collect())
+/// Loads a model that is to stand in for a shipped one: it must match its check vectors, and take and give
+/// what the shipped one does.
+pub fn accept(task: Task, model: &Model) -> Result<Network> {
+    let (network, _) = load_checked(&model.onnx, &model.check_vectors)?;
+    for shipped in SHIPPED.iter().filter(|shipped| shipped.task == task) {
+        for CheckVector { input, output, rows, .. } in vectors(shipped.check_vectors)?.iter().take(1) {
+            let given = network.run(input, input.len() / rows.unwrap_or(1));
+            ensure!(
+                given.is_ok_and(|given| given.len() == output.len()),
+                "it is not a {task} model for this version of covey"
+            );
+        }
     }
+    Ok(network)
+}
+
+/// A model for each task. Each is loaded on first use, so that an idle agent pays no memory for it.
+#[derive(Default)]
+pub struct Models {
+    /// `None` for one that would not load.
+    loaded: RefCell<BTreeMap<Task, Option<Network>>>,
+    has_warned: Cell<bool>,
 }
 
 impl Models {
-    /// Uses another file in place of the shipped one.
-    pub fn replace(&mut self, task: Task, onnx: Vec<u8>) {
-        self.0.insert(task, (onnx.into(), OnceCell::new()));
+    /// Uses another network in place of the shipped one.
+    pub fn replace(&self, task: Task, network: Network) {
+        self.loaded.borrow_mut().insert(task, Some(network));
     }
 }
 
 impl Networks for Models {
     fn run(&self, task: Task, rows: &[f32], width: usize) -> Option<Vec<f32>> {
-        let warn =
-            |error: &anyhow::Error| tracing::warn!("the {task} model failed, so a rule decides: {error:#}");
-        let (onnx, network) = self.0.get(&task)?;
-        let network = network.get_or_init(|| Network::load(onnx).inspect_err(warn).ok()).as_ref()?;
-        network.run(rows, width).inspect_err(warn).ok()
+        let warn = |error: &anyhow::Error| {
+            if !self.has_warned.replace(true) {
+                tracing::warn!("the {task} model failed, so a rule decides: {error:#}");
+            }
+        };
+        let load =
+            || Network::load(SHIPPED.iter().find(|model| model.task == task)?.onnx).inspect_err(warn).ok();
+        self.loaded
+            .borrow_mut()
+            .entry(task)
+            .or_insert_with(load)
+            .as_ref()?
+            .run(rows, width)
+            .inspect_err(warn)
+            .ok()
+    }
+
+    fn install(&self, task: Task, model: Option<&Model>) -> Result<(), String> {
+        self.loaded.borrow_mut().remove(&task);
+        let network =
+            model.map(|model| accept(task, model)).transpose().map_err(|error| format!("{error:#}"))?;
+        network.into_iter().for_each(|network| self.replace(task, network));
+        Ok(())
     }
 }
 
@@ -84,7 +120,7 @@ mod tests {
     #[test]
     fn a_model_is_loaded_on_first_use() {
         let models = Models::default();
-        let is_loaded = |task| models.0[&task].1.get().is_some();
+        let is_loaded = |task| models.loaded.borrow().contains_key(&task);
         assert!(!is_loaded(Task::Peer));
         // Rows of the wrong width are an error, and no panic.
         assert_eq!(models.run(Task::Peer, &[0.5; 3], 1), None);
@@ -101,12 +137,16 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_model_fails_the_check_and_gives_no_answer() {
-        let Shipped { task, onnx, .. } = SHIPPED[0];
-        let onnx = &onnx[..onnx.len() / 2];
-        assert!(Shipped { onnx, ..SHIPPED[0] }.check().is_err());
-        let mut models = Models::default();
-        models.replace(task, onnx.to_vec());
-        assert_eq!(models.run(task, &[0.5; 6], 6), None);
+    fn a_model_that_is_damaged_or_of_another_task_is_refused_and_the_shipped_one_runs() {
+        let Shipped { task, onnx, check_vectors } = SHIPPED[0];
+        let model = |onnx: &[u8]| Model { onnx: onnx.into(), check_vectors: check_vectors.into() };
+        let models = Models::default();
+        assert_eq!(models.install(task, Some(&model(onnx))), Ok(()));
+        assert!(
+            models.install(task, Some(&model(&onnx[..onnx.len() / 2]))).unwrap_err().contains("cannot read")
+        );
+        assert!(models.install(Task::Scale, Some(&model(onnx))).unwrap_err().contains("not a scale model"));
+        let CheckVector { input, output, .. } = &vectors(check_vectors).unwrap()[0];
+        assert_eq!(models.run(task, input, input.len()).as_ref(), Some(output));
     }
 }

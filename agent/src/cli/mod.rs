@@ -8,6 +8,7 @@ mod explain;
 mod init;
 mod jobs;
 mod manage;
+mod model;
 mod moving;
 mod offline;
 mod output;
@@ -97,6 +98,9 @@ enum Command {
     /// Make, apply and publish deltas
     #[command(subcommand)]
     Delta(delta::Delta),
+    /// Collect the site's decisions, and roll out a retrained model or take it back
+    #[command(subcommand)]
+    Model(model::Command),
     /// On a gateway of an offline site: write what an operator needs to know of the site to a file
     Report(offline::OnGateway),
     /// On a gateway of an offline site: roll out a bundle from `covey deploy --output`
@@ -154,6 +158,7 @@ impl Cli {
             Command::Device(device) => device.run(&home()?),
             Command::Upkeep(command) => command.run(session()?).await,
             Command::Delta(delta) => delta.run().await,
+            Command::Model(command) => command.run(session()?).await,
             Command::Report(command) => command.report().await,
             Command::Import(command) => command.import().await,
             Command::Doctor { models, settings } => doctor::run(models, settings).await,

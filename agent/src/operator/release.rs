@@ -55,6 +55,7 @@ impl Session {
             steady: &BTreeSet::new(),
             slack_known: true,
             committed: false,
+            advisor: &self.advisor,
         };
         let placement = preflight(
             &request,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use covey_oci::Store;
+use covey_shared::models::Advisor;
 use covey_shared::names::ProjectName;
 use covey_shared::placement::Fact;
 use covey_shared::release::Papers;
@@ -36,6 +37,8 @@ pub struct Session {
     pub home: Home,
     pub store: Store,
     pub rng: ChaCha20Rng,
+    /// For previews. A site with a signed model of its own may choose otherwise.
+    pub advisor: Advisor,
     pub roster: Roster,
     /// Of the live gateways.
     pub records: BTreeMap<GatewayId, Record>,
@@ -46,6 +49,8 @@ pub struct Session {
     pub orders: Option<Signed<Orders>>,
     /// The last that a gateway has sent.
     pub(super) job_message: Option<(PublicKey, covey_shared::jobs::Message)>,
+    /// The last that a gateway sent of its models or decisions.
+    pub of_models: Option<(GatewayId, covey_shared::models::Message)>,
     /// The brokers may still be starting, so a refusal is not final.
     pub is_patient: bool,
     /// Locked, and shared with other commands.
@@ -72,6 +77,7 @@ impl Session {
             using_blobs,
             _seat: seat,
             rng: random::rng()?,
+            advisor: Advisor::new(covey_inference::Models::default()),
             roster: home.recall("roster"),
             records: BTreeMap::new(),
             reports: BTreeMap::new(),
@@ -79,6 +85,7 @@ impl Session {
             progress: BTreeMap::new(),
             orders: home.recall("orders"),
             job_message: None,
+            of_models: None,
             is_patient: false,
             link,
             arrivals,
@@ -337,6 +344,7 @@ impl Session {
             Message::Job(message) if self.roster.get(&from).is_some() => {
                 self.job_message = Some((from, message))
             }
+            Message::Models(message) if is_known => self.of_models = Some((from, message)),
             Message::WantKey { project, locker } => {
                 let key =
                     self.papers.get(&project).zip(self.records.get(&from)).and_then(|(papers, record)| {

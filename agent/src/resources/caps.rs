@@ -1,13 +1,13 @@
 //! Holds elastic containers to their caps, in their cgroups. The engine would write each change to disk.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 use covey_shared::names::ContainerId;
 use covey_shared::units::{Bytes, Resources};
 
-use super::cgroups::Cgroup;
+use super::cgroups::{Cgroup, ROOT};
 
 /// The parent of elastic containers. It is at the top, since a cgroup yields only to its siblings.
 pub const ELASTIC_CGROUP: &str = "covey_elastic";
@@ -15,21 +15,20 @@ const PERIOD_MICROS: u64 = 100_000;
 /// Above the working set, so that a cap alone never kills.
 const BREATH: Bytes = Bytes::mib(2);
 
-/// It blocks. Returns the cgroup of all elastic containers, if this one is in it.
-pub fn cap(id: &ContainerId, pid: i64, most: Resources) -> Result<Option<PathBuf>> {
+/// It blocks.
+pub fn cap(id: &ContainerId, pid: i64, most: Resources) -> Result<()> {
     apply(&Cgroup::of(id, pid), most)
 }
 
-fn apply(cgroup: &Cgroup, most: Resources) -> Result<Option<PathBuf>> {
+fn apply(cgroup: &Cgroup, most: Resources) -> Result<()> {
     let quota = u64::from(most.cpu.0) * PERIOD_MICROS / 1000;
-    let cpu = match (cgroup.folder("cpu"), cgroup.folder("")) {
+    match (cgroup.folder("cpu"), cgroup.folder("")) {
         (Some(v1), _) => {
-            write(&v1, "cpu.cfs_period_us", PERIOD_MICROS)?;
-            write(&v1, "cpu.cfs_quota_us", quota).map(|()| v1)?
+            write(&v1, "cpu.cfs_period_us", PERIOD_MICROS).and(write(&v1, "cpu.cfs_quota_us", quota))?
         }
-        (None, Some(v2)) => write(&v2, "cpu.max", format!("{quota} {PERIOD_MICROS}")).map(|()| v2)?,
-        (None, None) => return Ok(None),
-    };
+        (None, Some(v2)) => write(&v2, "cpu.max", format!("{quota} {PERIOD_MICROS}"))?,
+        (None, None) => {}
+    }
     if let Some(used) = cgroup.working_set() {
         let memory = if most.memory < used { used + BREATH } else { most.memory }.0.min(i64::MAX as u64);
         // Swapping would only move the pressure to the SD card.
@@ -41,12 +40,18 @@ fn apply(cgroup: &Cgroup, most: Resources) -> Result<Option<PathBuf>> {
             (None, None) => {}
         }
     }
-    let is_ours = |parent: &&Path| parent.file_stem().is_some_and(|name| name == ELASTIC_CGROUP);
-    Ok(cpu.parent().filter(is_ours).map(Into::into))
+    Ok(())
 }
 
 /// An idle cgroup runs only when nothing else can, and gives way at once. A weight alone lets it finish its slice.
-pub fn set_idle(parent: &Path, is_idle: bool) -> Result<()> {
+pub fn set_idle(is_idle: bool) -> Result<()> {
+    let parents = ["cpu", ""].map(|version| {
+        ["", "slice"].map(|driver| Path::new(ROOT).join(version).join(ELASTIC_CGROUP).with_extension(driver))
+    });
+    parents.as_flattened().iter().try_for_each(|parent| weigh(parent, is_idle))
+}
+
+fn weigh(parent: &Path, is_idle: bool) -> Result<()> {
     write(parent, "cpu.idle", u8::from(is_idle))?;
     // Kernels before 5.15 have only weights. Later ones refuse a weight for an idle cgroup.
     if !is_idle || !parent.join("cpu.idle").exists() {
@@ -86,9 +91,8 @@ mod tests {
         with_files("0::/covey_elastic.slice/docker-abc.scope\n", &files, |cgroup| {
             let read = |at: usize| fs::read_to_string(cgroup.root.join(files[at].0)).unwrap();
             for (cap, written) in [(100, 100), (20, 62)] {
-                let parent =
-                    apply(cgroup, Resources { cpu: Millicores(250), memory: Bytes::mib(cap) }).unwrap();
-                set_idle(&parent.unwrap(), true).unwrap();
+                apply(cgroup, Resources { cpu: Millicores(250), memory: Bytes::mib(cap) }).unwrap();
+                weigh(&cgroup.root.join("covey_elastic.slice"), true).unwrap();
                 assert_eq!(
                     [read(0), read(1), read(2)],
                     ["1", "25000 100000", &Bytes::mib(written).0.to_string()]

@@ -9,6 +9,8 @@ use covey_shared::names::ContainerId;
 use covey_shared::units::{Bytes, Millicores};
 use covey_shared::wire::Usage;
 
+pub(super) const ROOT: &str = "/sys/fs/cgroup";
+
 #[derive(Default)]
 pub struct Cgroups {
     /// Each container's CPU time at the last sample.
@@ -52,7 +54,7 @@ pub(super) struct Cgroup<'a> {
 impl<'a> Cgroup<'a> {
     pub fn of(id: &'a ContainerId, pid: i64) -> Self {
         let membership = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-        Self { root: Path::new("/sys/fs/cgroup"), membership, id }
+        Self { root: Path::new(ROOT), membership, id }
     }
 
     /// CPU time so far, and memory without the file cache that the kernel could drop.

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use covey_shared::gateway::{Action, Event, Input, Stored};
 use covey_shared::trust::Site;
-use covey_shared::wire::Message;
+use covey_shared::wire::{Audience, Message};
 use tokio::task::JoinHandle;
 
 use super::blobs::Fetches;
 use super::journal::Journal;
+use super::learning::Learning;
 use super::state::State;
 use super::{Drivers, blobs, engine_watch, jobs, loads, steps, upkeep};
 use crate::mqtt::{Arrival, pieces};
@@ -168,7 +169,14 @@ impl Dispatcher {
             Action::Unload(tag) => drop(tokio::spawn(loads::unload(drivers, tag))),
             Action::Upkeep(action) => drop(tokio::spawn(upkeep::perform(drivers, action))),
             Action::Job(action) => jobs::perform(drivers, action),
-            Action::Remember(_) => {}
+            Action::Remember(decision) => learn(drivers, move |_, files| files.remember(&decision)),
+            Action::KeepEditions(editions) => learn(drivers, move |_, files| files.keep(&editions)),
+            Action::SendDecisions { to, offset } => learn(drivers, move |drivers, files| {
+                files
+                    .page(offset)
+                    .map(|page| drivers.link.send(Audience::One(to), &Message::Models(page)))
+                    .map_err(Into::into)
+            }),
             Action::Retain(keep) => blobs::retain(&drivers, &keep),
             Action::Tell(Event::NotAdmitted(why))
                 if self.is_new && self.first_contact.is_some_and(|since| since.elapsed() < ADMISSION) =>
@@ -181,4 +189,13 @@ impl Dispatcher {
         }
         Ok(())
     }
+}
+
+/// No decision waits for these files.
+fn learn(drivers: Arc<Drivers>, work: impl FnOnce(&Drivers, &Learning) -> Result<()> + Send + 'static) {
+    tokio::task::spawn_blocking(move || {
+        if let Err(error) = work(&drivers, &drivers.learning.lock()) {
+            tracing::warn!("{error:#}");
+        }
+    });
 }

@@ -1,7 +1,6 @@
 //! Keeps elastic containers within their caps, and out of everyone else's way.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use anyhow::Result;
 use covey_shared::names::ContainerId;
 use covey_shared::units::Resources;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::Drivers;
 use crate::resources::caps;
@@ -42,18 +41,20 @@ impl Guests {
 
 pub async fn run(drivers: Arc<Drivers>) {
     let (mut caps, mut starved) = (drivers.guests.caps.subscribe(), drivers.guests.starved.subscribe());
-    let (mut processes, mut parents, mut has_warned) =
-        (drivers.processes.subscribe(), BTreeSet::new(), false);
+    let (mut processes, mut has_warned) = (drivers.processes.subscribe(), false);
+    let (mut weighed, mut again) = (None, interval(AGAIN));
+    again.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let (wanted, running) = (caps.borrow_and_update().clone(), processes.borrow_and_update().clone());
-        let (is_idle, is_busy) = (*starved.borrow_and_update() == 0, !wanted.is_empty());
+        let running = processes.borrow_and_update().clone();
+        let wanted = caps.borrow_and_update().clone().into_iter();
+        let wanted: Vec<_> = wanted.filter_map(|(id, most)| Some((*running.get(&id)?, id, most))).collect();
+        let (is_idle, has_guests) = (*starved.borrow_and_update() == 0, !caps.borrow().is_empty());
+        let is_unweighed = (has_guests || !is_idle) && weighed.replace(is_idle) != Some(is_idle);
         let apply = move || {
-            let applied = apply(&wanted, &running, &mut parents, is_idle);
-            (parents, applied)
+            let capped = wanted.iter().map(|(pid, id, most)| caps::cap(id, *pid, *most));
+            capped.fold(if is_unweighed { caps::set_idle(is_idle) } else { Ok(()) }, Result::and)
         };
-        let Ok((known, applied)) = tokio::task::spawn_blocking(apply).await else { return };
-        parents = known;
-        if let Err(error) = applied
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(apply).await
             && !std::mem::replace(&mut has_warned, true)
         {
             tracing::warn!("elastic pods are evicted but not capped: {error:#}");
@@ -61,21 +62,8 @@ pub async fn run(drivers: Arc<Drivers>) {
         tokio::select! {
             _ = caps.changed() => {}
             _ = starved.changed() => {}
-            _ = processes.changed(), if is_busy => {}
-            () = sleep(AGAIN), if is_busy => {}
+            _ = processes.changed(), if has_guests => {}
+            _ = again.tick(), if has_guests => weighed = None,
         }
     }
-}
-
-fn apply(
-    wanted: &BTreeMap<ContainerId, Resources>,
-    running: &BTreeMap<ContainerId, i64>,
-    parents: &mut BTreeSet<PathBuf>,
-    is_idle: bool,
-) -> Result<()> {
-    let mut outcome = Ok(());
-    for (id, most, pid) in wanted.iter().filter_map(|(id, most)| Some((id, *most, *running.get(id)?))) {
-        outcome = outcome.and(caps::cap(id, pid, most).map(|parent| parents.extend(parent)));
-    }
-    parents.iter().try_for_each(|parent| caps::set_idle(parent, is_idle)).and(outcome)
 }

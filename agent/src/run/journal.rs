@@ -63,6 +63,9 @@ impl Journal {
                 "refused a release from key {key}, which is neither an operator nor a gateway of this site"
             ),
             Event::Refused { project, why } => warn!("refused a release of {project}: {why}"),
+            Event::Model { task, running: Ok(Some(model)) } => info!("the {task} model is {}", model.short()),
+            Event::Model { task, running: Ok(None) } => info!("the {task} model is the built-in one"),
+            Event::Model { task, running: Err(why) } => warn!("kept the built-in {task} model: {why}"),
             Event::Switched { project, release } => info!("{project}: switching to {release}"),
             Event::Verdict { project, release, verdict } => match verdict {
                 Verdict::Pending => info!("{project}: preparing {release}"),

@@ -6,6 +6,7 @@ mod engine_watch;
 mod guests;
 mod jobs;
 mod journal;
+mod learning;
 mod loads;
 mod neighbours;
 mod network;
@@ -69,6 +70,8 @@ struct Drivers {
     proxy: Proxy,
     guests: guests::Guests,
     jobs: jobs::Jobs,
+    /// Locked, so that its files are written in order.
+    learning: parking_lot::Mutex<learning::Learning>,
     pace: Option<pace::Pace>,
     signals: mpsc::Sender<Signal>,
     errands: mpsc::Sender<Errand>,
@@ -126,6 +129,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         proxy: Proxy::new(peers.clone()),
         guests: guests::Guests::default(),
         jobs: jobs::Jobs::new(job_folder.clone()),
+        learning: learning::Learning::new(state.folder()).into(),
         pace: settings.uplink_rate.as_ref().map(|rate| pace::Pace::new(rate.0)),
         peers,
         signals,
@@ -177,6 +181,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
 
     let (start, mut deadline) = (Instant::now(), None);
     let mut inputs = vec![Input::Blobs(drivers.store.sizes()), sensors::calendar(&settings)];
+    inputs.extend(drivers.learning.lock().editions().into_iter().map(Input::Edition));
     // The site hears nothing before the containers have been looked at, or it would think them gone.
     let mut has_looked = false;
     let mut signals = VecDeque::new();

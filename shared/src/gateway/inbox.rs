@@ -86,6 +86,9 @@ impl Gateway {
                 }
                 return false;
             }
+            Message::Models(message) if is_member || is_operator => {
+                return self.hear_of_models(from, message);
+            }
             Message::Scale(service, note) if is_member => {
                 return self.hear_of_scale(from, service, *note, now);
             }

@@ -17,7 +17,7 @@ use crate::rollout::{Openings, Verdict};
 use crate::routes::{Neighbour, RouteKey, Routes};
 use crate::scale::site::{Lesson, Served};
 use crate::spec::{Blob, Delta, Image};
-use crate::trust::{GatewayId, Identity, Member, NotAdmitted, PublicKey, Roster, Site, Wrapped};
+use crate::trust::{GatewayId, Identity, Member, NotAdmitted, PublicKey, Roster, Site, Unchecked, Wrapped};
 use crate::units::{Bytes, Resources};
 use crate::wire::{Audience, HostUsage, Message, Profile, Usage};
 use crate::{jobs, upkeep};
@@ -110,6 +110,8 @@ pub enum Input {
         project: ProjectName,
         paths: Vec<String>,
     },
+    /// One that was kept on disk.
+    Edition(Unchecked),
     /// All that the store holds.
     Blobs(BTreeMap<Digest, Bytes>),
     Advanced {
@@ -174,6 +176,12 @@ pub enum Action {
         afresh: bool,
     },
     Unload(String),
+    /// Signed models have a file of their own, so that the state stays small.
+    KeepEditions(Vec<Unchecked>),
+    SendDecisions {
+        to: PublicKey,
+        offset: u64,
+    },
     /// Removes every other blob, and answers with [`Input::Blobs`].
     Retain(BTreeSet<Digest>),
     Upkeep(upkeep::Action),
@@ -212,6 +220,10 @@ pub enum Event {
     Refused {
         project: ProjectName,
         why: BadRelease,
+    },
+    Model {
+        task: crate::models::Task,
+        running: Result<Option<Digest>, String>,
     },
     Switched {
         project: ProjectName,

@@ -2,12 +2,14 @@
 //!
 //! No input triggers a decision of its own. Each only changes what is known, and then all is decided afresh.
 
+mod editions;
 mod facts;
 mod guests;
 mod handover;
 mod inbox;
 mod io;
 mod jobs;
+mod pacing;
 mod project;
 mod propose;
 mod pruning;
@@ -25,6 +27,7 @@ pub use io::*;
 use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
+use self::editions::Editions;
 use self::facts::Facts;
 use self::jobs::{Jobs, Scene};
 use self::project::{Context, Project};
@@ -68,6 +71,7 @@ pub struct Gateway {
     supplies: Supplies,
     pruning: Pruning,
     uplink_sharers: u32,
+    editions: Editions,
     facts: Facts,
     lending: Lending,
     traffic: Traffic,
@@ -113,6 +117,7 @@ impl Gateway {
             supplies: Supplies::new(stored.shelf.clone()),
             pruning: Pruning::default(),
             uplink_sharers: 1,
+            editions: Editions::default(),
             facts: Facts::default(),
             lending: Lending::default(),
             traffic: Traffic::default(),
@@ -208,6 +213,7 @@ impl Gateway {
                     status.conflicts.extend(paths.into_iter().take(room));
                 }
             }
+            Input::Edition(edition) => return self.take_edition(edition),
             Input::Blobs(held) => self.supplies.fetches.set_held(held),
             Input::Advanced { blob, have } => return self.supplies.fetches.advance(blob, have),
             Input::Fetched { blob, result } => {
@@ -263,6 +269,7 @@ impl Gateway {
         self.probe_facts(&clock);
         self.catch_up(&clock);
         let for_jobs = self.jobs.kept(&self.setup.member.platform, self.setup.store_limit);
+        self.catch_up_on_models(&clock);
         let store = (&mut self.supplies, self.setup.store_limit);
         self.pruning.prune(&self.projects, store, (self.engine.as_ref().ok(), for_jobs), &mut self.actions);
         let sharers = 1 + self
@@ -301,6 +308,7 @@ impl Gateway {
         };
         let mut proposed = false;
         for project in self.projects.values_mut() {
+            project.record_wave(&context, &mut self.actions);
             project.autoscale(&context, self.informed);
             project.templates.running = self.jobs.pods_of(&project.name).cloned().collect();
             proposed |= self.informed && project.propose(&context);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Ledger;
 use super::jobs::Templates;
+use super::pacing::Begun;
 use super::propose::Deliberation;
 use super::scaling::Scaling;
 use crate::clock::{Backoff, Clock};
@@ -75,6 +76,7 @@ pub(super) struct Project {
     /// The assignment under the plan, with its phase unless it has been applied.
     pub assigned: Option<(Digest, Option<Phase>)>,
     pub deliberation: Deliberation,
+    pub begun: Option<Begun>,
     pub scaling: Scaling,
     pub plan_is_news: bool,
     pub told: Option<(ReleaseId, Verdict)>,
@@ -99,6 +101,7 @@ impl Project {
             needed: BTreeSet::new(),
             assigned: None,
             deliberation: Deliberation::default(),
+            begun: None,
             scaling: Scaling::default(),
             plan_is_news: false,
             asking: None,

@@ -104,7 +104,7 @@ impl Project {
         })
     }
 
-    fn standings<'a>(&'a self, plan: &Plan, followers: &[&'a Record]) -> Vec<Standing<'a>> {
+    pub fn standings<'a>(&'a self, plan: &Plan, followers: &[&'a Record]) -> Vec<Standing<'a>> {
         let groups = self
             .ledger
             .papers
@@ -141,6 +141,7 @@ impl Project {
             steady: &steady,
             slack_known: is_at_rest,
             committed: plan.is_proven(),
+            advisor: context.advisor,
         });
         let standings = self.standings(plan, followers);
         plan.cleared =
@@ -149,15 +150,19 @@ impl Project {
     }
 
     fn clear(&mut self, plan: &mut Plan, context: &Context, followers: &[&Record]) {
-        let mut wave = next_wave(plan, &self.standings(plan, followers), &self.paces(plan, followers));
+        let paces = self.paces(plan, followers);
+        let mut wave = next_wave(plan, &self.standings(plan, followers), &paces);
         let paused = self.ledger.papers.directions.as_ref().and_then(|directions| directions.paused);
         let due_since = &mut self.deliberation.wave_due_since;
         if wave.interrupting.is_empty() || (paused == Some(plan.target) && plan.verdict == Verdict::Pending) {
             *due_since = None;
         } else if context.clock.reached(*due_since.get_or_insert(context.clock.now) + wave.delay) {
             *due_since = None;
+            let (picked, begun) =
+                self.pick_wave((plan, &paces, wave.interrupting.len()), followers, context).unzip();
             plan.wave = plan.wave.saturating_add(1);
-            wave.harmless.append(&mut wave.interrupting);
+            wave.harmless.extend(picked.unwrap_or(wave.interrupting));
+            self.begun = begun;
         }
         for gateway in wave.harmless {
             plan.cleared.insert(gateway, plan.assignment(gateway).digest());

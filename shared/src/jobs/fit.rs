@@ -117,8 +117,7 @@ impl Applicant<'_> {
             Class::Elastic if is_owed_room => (Class::Rigid, Lodging::Reserved),
             Class::Elastic => (Class::Elastic, vacancy.lend(demand(service)).ok_or(Unfit::NoSlack)?),
         };
-        let unused = record.profile.capacity - room.claims.expected.max(record.load.used);
-        Ok((class, if record.member.cloud { Lodging::Cloud } else { lodging }, unused))
+        Ok((class, if record.member.cloud { Lodging::Cloud } else { lodging }, room.free()))
     }
 
     fn is_open(&self, vacancy: &Vacancy) -> Result<(), Unfit> {

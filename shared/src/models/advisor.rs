@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use super::Model;
 
 /// A decision that has a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +36,15 @@ impl Task {
     }
 }
 
+impl FromStr for Task {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|task| task.name() == name);
+        found.ok_or_else(|| format!("choose one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
@@ -43,6 +55,11 @@ impl fmt::Display for Task {
 pub trait Networks {
     /// `rows` holds rows of `width` values end to end, and so does the answer. `None` if the model cannot run.
     fn run(&self, task: Task, rows: &[f32], width: usize) -> Option<Vec<f32>>;
+
+    /// Runs this model from now on, if it passes its checks, and otherwise the shipped one.
+    fn install(&self, _: Task, _: Option<&Model>) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 impl<F: Fn(Task, &[f32], usize) -> Option<Vec<f32>>> Networks for F {
@@ -92,6 +109,11 @@ impl Advisor {
         tally.asked += 1;
         tally.fallbacks += u64::from(outputs.is_none());
         Some(outputs?.as_chunks().0.to_vec())
+    }
+
+    pub fn install(&self, task: Task, model: Option<&Model>) -> Result<(), String> {
+        self.tallies.borrow_mut().remove(&task);
+        self.networks.install(task, model)
     }
 
     pub fn tallies(&self) -> BTreeMap<Task, Tally> {

@@ -1,6 +1,7 @@
 //! Which gateway runs what. `admit` says what is allowed, `room` scores it, and the rest choose.
 
 mod admit;
+mod choice;
 mod homes;
 pub mod policy;
 mod preflight;

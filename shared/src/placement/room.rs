@@ -139,28 +139,37 @@ impl<'a> Room<'a> {
         self.states(group, slot).any(PodState::awaits_slack)
     }
 
+    /// What is neither expected to be used nor in use.
+    pub fn free(&self) -> Resources {
+        self.record.profile.capacity - self.claims.expected.max(self.record.load.used)
+    }
+
     /// The shares of CPU and of memory that are free, added, in thousandths. The paper's sort order is an
     /// erratum: the highest score wins.
     pub fn rba(&self) -> u64 {
-        let capacity = self.record.profile.capacity;
-        let free = capacity - self.claims.expected.max(self.record.load.used);
+        let (capacity, free) = (self.record.profile.capacity, self.free());
         let share =
             |free: u64, all: u64| (u128::from(free) * 1000).checked_div(all.into()).unwrap_or(0) as u64;
         share(free.cpu.0.into(), capacity.cpu.0.into()) + share(free.memory.0, capacity.memory.0)
     }
 
-    /// The higher, the better a place for one more copy. `ready` says that the gateway needs no download.
-    pub fn preference(&self, group: &Group, slot: u32, ready: bool) -> impl Ord + use<> {
-        let tie = weight(group.name.as_str().as_bytes(), &self.id());
-        (
-            self.lender(group).map(|lender| lender + 1 < self.slack.len()),
-            Reverse(self.copies(group)),
-            self.runs(group, slot),
-            ready,
-            self.rba(),
-            tie,
-        )
+    /// `ready` says that the gateway needs no download.
+    pub fn preference(&self, group: &Group, slot: u32, ready: bool) -> Preference {
+        let has_peer = self.lender(group).map(|lender| lender + 1 < self.slack.len());
+        Preference {
+            suitability: (has_peer, Reverse(self.copies(group)), self.runs(group, slot), ready),
+            rba: self.rba(),
+            tie: weight(group.name.as_str().as_bytes(), &self.id()),
+        }
     }
+}
+
+/// The higher, the better a place for one more copy.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Preference {
+    pub suitability: (Option<bool>, Reverse<u32>, bool, bool),
+    pub rba: u64,
+    tie: u64,
 }
 
 fn demand(group: &Group) -> Resources {

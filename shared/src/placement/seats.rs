@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::choice::choose;
 use super::{Claims, Refusal, Room, Tenure, admit};
+use crate::models::Advisor;
 use crate::names::ServiceName;
 use crate::release::{Homes, Release};
 use crate::spec::{Copies, Group};
@@ -63,6 +65,7 @@ pub struct Request<'a> {
     pub slack_known: bool,
     /// The release is committed, so its one-shot services have done their work.
     pub committed: bool,
+    pub advisor: &'a Advisor,
 }
 
 pub fn place(request: &Request) -> Placement {
@@ -210,7 +213,7 @@ impl Seating<'_> {
         };
         let admitting =
             self.rooms.iter().filter(|room| allowed(room) && self.admit(group, room, Tenure::New).is_ok());
-        admitting.max_by_key(|room| room.preference(group, slot, ready(room))).map(Room::id)
+        choose(group, slot, &admitting.collect::<Vec<_>>(), ready, self.request.advisor)
     }
 
     fn seat_anew(&mut self, group: &Group, slot: u32) {

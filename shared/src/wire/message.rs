@@ -68,6 +68,7 @@ pub enum Message {
         #[serde(with = "raw")]
         bytes: Vec<u8>,
     },
+    Models(crate::models::Message),
     Scale((ProjectName, ServiceName), Box<Note>),
     Upkeep(crate::upkeep::Message),
     Job(crate::jobs::Message),

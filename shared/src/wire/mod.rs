@@ -12,4 +12,4 @@ pub use readings::*;
 pub use record::*;
 pub use usage::*;
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;

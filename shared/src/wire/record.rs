@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::images::{Month, Stock};
+use crate::models::{Held, Task};
 use crate::names::{ProjectName, ServiceName};
 use crate::placement::{Claims, Fact};
 use crate::pods::{PodKey, PodState, Wait};
@@ -35,6 +36,9 @@ pub struct Record {
     /// Those of the facts that matter to its projects which hold here.
     pub facts: BTreeSet<Fact>,
     pub stock: Stock,
+    /// Models that the operator has signed.
+    #[serde(default)]
+    pub models: BTreeMap<Task, Held>,
     /// Over the uplink.
     pub downloaded: Option<(Month, Bytes)>,
     pub projects: BTreeMap<ProjectName, ProjectStatus>,
@@ -57,6 +61,7 @@ impl Record {
             lost,
             facts,
             stock,
+            models: BTreeMap::new(),
             downloaded,
             projects,
             upkeep,

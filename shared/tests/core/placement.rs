@@ -80,6 +80,7 @@ fn seats(
         steady: &steady,
         slack_known: true,
         committed: false,
+        advisor: &covey_shared::models::Advisor::rules_only(),
     });
     Ok((
         placed

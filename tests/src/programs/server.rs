@@ -76,6 +76,13 @@ fn main() -> io::Result<()> {
     for _ in 0..setting("SPINNERS")?.unwrap_or(0) {
         thread::spawn(|| keep_busy(1.0));
     }
+    if setting("GREED")?.unwrap_or(false) {
+        thread::spawn(|| {
+            // Long enough for a rollout to be committed. It stops at 4 GiB, in case nothing stops it.
+            thread::sleep(Duration::from_secs(8));
+            (0..4096).for_each(|_| std::mem::forget(std::hint::black_box(vec![1u8; 1 << 20])));
+        });
+    }
     let ready = Instant::now() + Duration::from_secs_f64(setting("START_DELAY")?.unwrap_or(0.0));
     while Instant::now() < ready && !stopping() {
         thread::sleep(TICK);

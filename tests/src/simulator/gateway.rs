@@ -227,6 +227,7 @@ impl World {
                 self.feed(at, vec![view])?;
             }
             Action::Upkeep(_) | Action::Caps(_) | Action::Job(_) | Action::Remember(_) => {}
+            Action::KeepEditions(_) | Action::SendDecisions { .. } => {}
             Action::Retain(keep) => node.blobs.retain(|blob| keep.contains(blob)),
             Action::Send(..)
             | Action::ShareUplink(_)

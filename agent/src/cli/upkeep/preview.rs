@@ -35,6 +35,7 @@ impl Forecast {
                 steady: &BTreeSet::new(),
                 slack_known: true,
                 committed: project.plan.is_proven(),
+                advisor: &session.advisor,
             });
             let going = project.going(gateway, &after);
             for seat in

@@ -1,5 +1,7 @@
 //! `scripts/bench NAME`: covey beside its peers, on the same rig in the same run.
 
+mod autoscale;
+mod elastic;
 mod failover;
 mod proxy;
 mod start;
@@ -12,6 +14,8 @@ use anyhow::{Result, bail};
 type Benchmark = fn() -> Result<()>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("autoscale", autoscale::run),
+    ("elastic", elastic::run),
     ("failover", failover::run),
     ("proxy", proxy::run),
     ("start", start::run),
@@ -29,6 +33,12 @@ fn summary(mut times: Vec<Duration>) -> String {
         seconds(0),
         seconds(times.len().saturating_sub(1))
     )
+}
+
+/// In milliseconds.
+fn percentile(times: &mut [Duration], percent: usize) -> f64 {
+    times.sort();
+    times.get(times.len() * percent / 100).map_or(f64::NAN, |time| time.as_secs_f64() * 1000.0)
 }
 
 fn main() -> Result<()> {
