@@ -19,6 +19,8 @@ pub struct Row {
     pub room: f32,
     pub jobs: f32,
     pub jobs_cpu: f32,
+    /// Those of them whose end is unknown.
+    pub undeclared: f32,
     /// The sum over its jobs.
     pub remaining: f32,
     /// The jobs that a switch would interrupt now.
@@ -37,11 +39,13 @@ pub struct Row {
     pub rest_jobs_cpu: f32,
     pub grace: f32,
     pub settle: f32,
+    /// The most gateways that may go at once.
+    pub most: f32,
 }
 
 impl Row {
-    pub(super) fn all(candidates: &[Candidate], rest: &Rest) -> Vec<Self> {
-        let mut rows: Vec<_> = candidates.iter().map(|candidate| Self::new(candidate, rest)).collect();
+    pub(super) fn all(candidates: &[Candidate], rest: &Rest, most: u32) -> Vec<Self> {
+        let mut rows: Vec<_> = candidates.iter().map(|candidate| Self::new(candidate, rest, most)).collect();
         let wave = rows.iter().map(Self::downtime).sum::<f32>() / rows.len() as f32;
         for (row, candidate) in rows.iter_mut().zip(candidates) {
             row.doomed_later = outlasting(candidate, row.grace + wave);
@@ -49,7 +53,7 @@ impl Row {
         rows
     }
 
-    fn new(candidate: &Candidate, rest: &Rest) -> Self {
+    fn new(candidate: &Candidate, rest: &Rest, most: u32) -> Self {
         let jobs_cpu = candidate.jobs.iter().map(|job| job.cpu).sum();
         let grace = rest.grace.as_secs_f32();
         let lives = candidate.jobs.iter().map(|job| life(job.remaining));
@@ -58,6 +62,7 @@ impl Row {
             room: cores(candidate.capacity - candidate.load + jobs_cpu),
             jobs: candidate.jobs.len() as f32,
             jobs_cpu: cores(jobs_cpu),
+            undeclared: candidate.jobs.iter().filter(|job| job.remaining.is_none()).count() as f32,
             remaining,
             doomed: outlasting(candidate, grace),
             doomed_later: 0.0,
@@ -71,6 +76,7 @@ impl Row {
             rest_jobs_cpu: cores(rest.jobs_cpu),
             grace,
             settle: rest.settle.as_secs_f32(),
+            most: most as f32,
         }
     }
 
@@ -82,11 +88,12 @@ impl Row {
     }
 
     /// The order is that of stored records, so only add to its end.
-    fn columns(&mut self) -> [&mut f32; 16] {
+    fn columns(&mut self) -> [&mut f32; 18] {
         [
             &mut self.room,
             &mut self.jobs,
             &mut self.jobs_cpu,
+            &mut self.undeclared,
             &mut self.remaining,
             &mut self.doomed,
             &mut self.doomed_later,
@@ -100,6 +107,7 @@ impl Row {
             &mut self.rest_jobs_cpu,
             &mut self.grace,
             &mut self.settle,
+            &mut self.most,
         ]
     }
 

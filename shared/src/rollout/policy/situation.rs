@@ -21,7 +21,7 @@ pub struct Situation {
 
 impl Situation {
     pub fn new(candidates: &[Candidate], rest: &Rest, most: u32) -> Self {
-        let rows = Row::all(candidates, rest);
+        let rows = Row::all(candidates, rest, most);
         Self {
             most: (most.max(1) as usize).min(rows.len()),
             site: rows.first().copied().unwrap_or_default(),
