@@ -129,7 +129,7 @@ fn curves(
 ) -> Result<Chart> {
     let mut lines = Vec::new();
     for (name, algorithm) in Algorithm::ALL {
-let mut costs = std::collections::BTreeMap::<usize, Vec<f64>>::new();
+        let mut costs = std::collections::BTreeMap::<usize, Vec<f64>>::new();
         for seed in 1..=LEARNER_SEEDS {
             let random = &mut seed::random(seed, Purpose::Training);
             off_policy::learn(algorithm, environment, &BUDGET, random, &mut |update, policy| {

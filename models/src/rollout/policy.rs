@@ -75,6 +75,8 @@ pub fn local_search(site: &mut Site, random: &mut Random) {
     for change in [-1, 1] {
         attempt(&mut |plan| plan.at_once = plan.at_once.saturating_add_signed(change));
     }
+    // On a large site the first search skips the small sizes.
+    attempt(&mut |plan| plan.at_once = plan.at_once.div_ceil(2));
     best.0.run(site);
 }
 

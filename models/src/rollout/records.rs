@@ -80,8 +80,9 @@ pub fn fit(decisions: &[Decision]) -> Result<Scenario> {
         (busy / (wave.total(|row| row.room) + f64::from(wave.site().rest_room)).max(0.1)).clamp(0.01, 0.95)
     });
     // Each gateway is chosen once in a rollout, however many waves it waits.
-let chosen: Vec<_> = waves.iter().flat_map(|wave| &wave.chosen).map(|row| f64::from(row.missing)).collect();
-let missing = (chosen.iter().sum::<f64>() / chosen.len() as f64).min(600.0 * link.start());
+    let chosen: Vec<_> =
+        waves.iter().flat_map(|wave| &wave.chosen).map(|row| f64::from(row.missing)).collect();
+    let missing = (chosen.iter().sum::<f64>() / chosen.len() as f64).min(600.0 * link.start());
     let [grace, settle] = [median(&|wave| wave.site().grace.into()), median(&Recorded::settle)]
         .map(|seconds| seconds.min(LONGEST_JOB_SECONDS.into()));
     let wave = grace + settle + missing / link.start();

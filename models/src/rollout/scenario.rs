@@ -31,6 +31,8 @@ pub struct Scenario {
     /// Means, at a speed of 1.
     pub task_seconds: f64,
     pub task_cores: f64,
+    /// The sigmas of log-normal durations, and of gaps between arrivals. Without them, both are exponential.
+    pub tails: Option<[f64; 2]>,
     /// The share of tasks whose duration is known.
     pub declared: f64,
     /// Multiplies the size of every layer.
@@ -89,6 +91,7 @@ impl Default for Scenario {
             load: 0.3..=0.6,
             task_seconds: 10.0,
             task_cores: 3.93,
+            tails: None,
             declared: 1.0,
             layer_scale: 1.0,
             evicted: 0.0,

@@ -16,12 +16,12 @@ use crate::reinforcement::off_policy::{self, Algorithm, Budget, Environment};
 use crate::seed::{self, Purpose, Random};
 
 /// The paper's cloud is free. On a real site that task waits, or crosses a metered link.
-const OFFLOAD_COST: f64 = 0.05;
+const OFFLOAD_COST: f64 = 0.02;
 pub const MOST_GATEWAYS: usize = 40;
 const BUDGET: Budget =
-    Budget { hidden: [64, 48], updates: 60_000, batch: 128, steps: 6, learning_rate: 2e-3, checkpoints: 10 };
+    Budget { hidden: [64, 48], updates: 80_000, batch: 128, steps: 6, learning_rate: 2e-3, checkpoints: 10 };
 /// Jobs may be pinned to their gateways. The model has to notice, or it would wait for them for nothing.
-const UNSTEERED: f64 = 0.15;
+const UNSTEERED: f64 = 0.1;
 const VALIDATION_EPISODES: usize = 400;
 const CALIBRATION_ROWS: usize = 4000;
 const CHECK_ROWS: usize = 20;
@@ -34,10 +34,7 @@ pub fn train(&Training { seed, folder, progress, records }: &Training) -> Result
     progress(format!("rollout: seed {seed}; validating on {own}"));
     let random = &mut seed::random(seed, Purpose::Training);
     let sites = validation(&own, Method::COVEY, seed);
-    let mut waves = Waves::new(|random| {
-        let scenario = if random.random_bool(0.4) { own.clone() } else { any_site(random) };
-        (scenario, if random.random_bool(UNSTEERED) { Method::PAPER } else { Method::COVEY })
-    });
+    let mut waves = Waves::new(|random| lesson(&own, random));
     let float = off_policy::learn(Algorithm::Sac, &mut waves, &BUDGET, random, &mut |update, policy| {
         progress(format!(
             "update {update:6}/{}: {}",
@@ -83,6 +80,13 @@ pub fn validate(sites: &[Site], advisor: &Advisor) -> (f64, f64) {
 fn describe(sites: &[Site], advisor: &Advisor) -> String {
     let (cost, offloaded) = validate(sites, advisor);
     format!("total cost {cost:.2}, {offloaded:.1} tasks offloaded")
+}
+
+/// Half of the episodes are of the site in question. Most have heavy tails and bursts, as real jobs do.
+fn lesson(own: &Scenario, random: &mut Random) -> (Scenario, Method) {
+    let mut scenario = if random.random_bool(0.5) { own.clone() } else { any_site(random) };
+    scenario.tails = random.random_bool(0.6).then(|| [(); 2].map(|()| random.random_range(0.8..2.2)));
+    (scenario, if random.random_bool(UNSTEERED) { Method::PAPER } else { Method::COVEY })
 }
 
 /// Half follow the paper's mechanics and half the agent's. Gateways hold from 2 to 40 tasks.

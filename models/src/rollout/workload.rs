@@ -16,6 +16,8 @@ const TASK_GIGABYTES_PER_CORE: f64 = 4.21 / 3.93;
 /// The paper's catalogue, in megabytes.
 const MEAN_LAYER: f64 = 30.0;
 const LARGEST_IMAGE: f64 = 547.0;
+/// In means.
+const LONGEST_DRAW: f64 = 40.0;
 /// Bounds the time that one episode takes.
 const LARGEST_TRACED_IMAGE: f64 = 20_000.0;
 
@@ -97,7 +99,7 @@ impl Workload {
         let (mut tasks, mut work, mut time) = (Vec::new(), 0.0, 0.0);
         // A stretch of tiny tasks ends early, and gives a lighter load.
         while work < count && (tasks.len() as f64) < 4.0 * count {
-            let unit = recorded.next().copied().unwrap_or_else(|| generated(random));
+            let unit = recorded.next().copied().unwrap_or_else(|| generated(scenario.tails, random));
             work += unit.duration * unit.millicores;
             tasks.push(Task {
                 arrival: time,
@@ -115,10 +117,14 @@ impl Workload {
     }
 }
 
-fn generated(random: &mut Random) -> tasks::Task {
+fn generated(tails: Option<[f64; 2]>, random: &mut Random) -> tasks::Task {
+    let [duration, arrival] = match tails {
+        Some(sigmas) => sigmas.map(|sigma| log_normal(sigma, random).min(LONGEST_DRAW)),
+        None => [(); 2].map(|()| random.sample(Exp1)),
+    };
     tasks::Task {
-        arrival: random.sample(Exp1),
-        duration: random.sample(Exp1),
+        arrival,
+        duration,
         millicores: log_normal(0.6, random),
         memory: log_normal(0.6, random),
         job: None,

@@ -27,6 +27,8 @@ pub struct Row {
     pub doomed: f32,
     /// Those that it would still interrupt a wave later.
     pub doomed_later: f32,
+    /// And three waves later.
+    pub doomed_last: f32,
     pub missing: f32,
     pub link: f32,
     pub speed: f32,
@@ -49,6 +51,7 @@ impl Row {
         let wave = rows.iter().map(Self::downtime).sum::<f32>() / rows.len() as f32;
         for (row, candidate) in rows.iter_mut().zip(candidates) {
             row.doomed_later = outlasting(candidate, row.grace + wave);
+            row.doomed_last = outlasting(candidate, row.grace + 3.0 * wave);
         }
         rows
     }
@@ -66,6 +69,7 @@ impl Row {
             remaining,
             doomed: outlasting(candidate, grace),
             doomed_later: 0.0,
+            doomed_last: 0.0,
             missing: candidate.missing.0 as f32 / 1e6,
             link: candidate.link.filter(|link| link.0 > 0).map_or(USUAL_LINK, |link| link.0 as f32 / 1e6),
             speed: known_speed(candidate.speed),
@@ -88,7 +92,7 @@ impl Row {
     }
 
     /// The order is that of stored records, so only add to its end.
-    fn columns(&mut self) -> [&mut f32; 18] {
+    fn columns(&mut self) -> [&mut f32; 19] {
         [
             &mut self.room,
             &mut self.jobs,
@@ -97,6 +101,7 @@ impl Row {
             &mut self.remaining,
             &mut self.doomed,
             &mut self.doomed_later,
+            &mut self.doomed_last,
             &mut self.missing,
             &mut self.link,
             &mut self.speed,

@@ -2,11 +2,11 @@
 
 use super::{Candidate, INTERRUPTION_COST, Rest, Row, SECOND_COST};
 
-pub const INPUTS: usize = 22;
-pub const OUTPUTS: usize = 3;
+pub const INPUTS: usize = 24;
+pub const OUTPUTS: usize = 4;
 
-/// Each from -1 to 1: the size of the wave, how far jobs that will outlast the next wave are written off,
-/// and how far gateways that switch quickly go first.
+/// Each from -1 to 1: the size of the wave; how far jobs that will outlast one wave, and three, are written
+/// off; and how far gateways that switch quickly go first.
 pub type Action = [f32; OUTPUTS];
 
 /// The rule keeps this much more room than the site's jobs take.
@@ -70,6 +70,11 @@ impl Situation {
             balance(jobs, rest_jobs),
             ratio(doomed, jobs),
             ratio(self.sum(|row| row.doomed_later), doomed),
+            ratio(self.sum(|row| row.doomed_last), doomed),
+            log_balance(
+                SECOND_COST * downtime,
+                INTERRUPTION_COST * self.sum(|row| row.doomed - row.doomed_later),
+            ),
             ratio(demand, room + rest_room),
             balance(rest_room, demand),
             ratio(room + rest_room - demand, room),
@@ -84,8 +89,8 @@ impl Situation {
         .map(|input| input.clamp(0.0, 1.0))
     }
 
-    pub fn by_action(&self, [size, write_off, quick_first]: Action) -> Vec<usize> {
-        let mut order = self.order(write_off, quick_first);
+    pub fn by_action(&self, [size, weights @ ..]: Action) -> Vec<usize> {
+        let mut order = self.order(weights);
         // The margin brings both ends within reach of a squashed output.
         let size = ((0.5 + 0.6 * size) * self.most as f32).round() as usize;
         order.truncate(size.max(self.idle(&order)).max(1).min(self.most));
@@ -95,7 +100,7 @@ impl Situation {
     /// The emptiest gateways go, while the others have room for the site's jobs, and while waiting for a
     /// gateway's jobs would cost more than it saves.
     pub fn by_rule(&self) -> Vec<usize> {
-        let mut order = self.order(0.0, 0.0);
+        let mut order = self.order([0.0; 3]);
         let saving = |row: &Row| INTERRUPTION_COST * (row.doomed - row.doomed_later);
         let wave = SECOND_COST * self.longest_downtime();
         let worth_waiting = self.sum(saving) > wave;
@@ -120,10 +125,11 @@ impl Situation {
         .count()
     }
 
-    fn order(&self, write_off: f32, quick_first: f32) -> Vec<usize> {
+    fn order(&self, [later, last, quick_first]: [f32; 3]) -> Vec<usize> {
         let (jobs, downtime) = (self.sum(|row| row.jobs), self.sum(Row::downtime));
         let rank = |row: &Row| {
-            let harm = ratio(row.jobs + row.doomed - write_off * row.doomed_later, jobs);
+            let written_off = 1.5 * (later * row.doomed_later + last * row.doomed_last);
+            let harm = ratio(row.jobs + row.doomed - written_off, jobs);
             if row.jobs == 0.0 { f32::MIN } else { harm + quick_first * ratio(row.downtime(), downtime) }
         };
         let mut ranked: Vec<_> = self.rows.iter().map(rank).enumerate().collect();

@@ -48,7 +48,7 @@ fn the_rule_leaves_room_for_the_jobs_of_the_site() {
 #[test]
 fn a_model_sets_the_size_within_the_limit_but_cannot_hold_back_idle_gateways() {
     let site = [gateway(3, 2), gateway(0, 0), gateway(2, 2), gateway(0, 0)];
-    let wave = |size, most| next_wave(&site, &rest(), most, &answering([size, 0.0, 0.0]));
+    let wave = |size, most| next_wave(&site, &rest(), most, &answering([size, 0.0, 0.0, 0.0]));
     assert_eq!(wave(9.0, 3).gateways, [1, 3, 2]);
     assert_eq!(wave(-9.0, 4).gateways, [1, 3]);
     assert_eq!(wave(0.0, 4).chooser, Chooser::Model);
