@@ -22,9 +22,12 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Group {
-    RolloutSweeps,
-    RolloutSchedulers,
-    RolloutLearners,
+    #[value(name = "rollout-sweeps")]
+    Sweeps,
+    #[value(name = "rollout-schedulers")]
+    Schedulers,
+    #[value(name = "rollout-learners")]
+    Learners,
 }
 
 fn main() -> Result<()> {
@@ -34,9 +37,9 @@ fn main() -> Result<()> {
     let (advisor, progress) = (&Advisor::new(Models::default()), &|line| println!("{line}"));
     for group in if groups.is_empty() { Group::value_variants() } else { &groups } {
         match group {
-            Group::RolloutSweeps => rollout::plots::sweeps(folder, advisor, progress),
-            Group::RolloutSchedulers => rollout::plots::schedulers(folder, progress),
-            Group::RolloutLearners => rollout::plots::learners(folder, progress),
+            Group::Sweeps => rollout::plots::sweeps(folder, advisor, progress),
+            Group::Schedulers => rollout::plots::schedulers(folder, progress),
+            Group::Learners => rollout::plots::learners(folder, progress),
         }?;
         ensure!(
             advisor.tallies().values().all(|tally| tally.fallbacks == 0),
