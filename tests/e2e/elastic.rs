@@ -79,11 +79,12 @@ fn a_guest_gets_only_spare_memory_and_gives_it_back() -> Result<()> {
 
     let hold = |port, mib| site.client().get(&format!("{}hold/{mib}", gateway.url(port)));
     assert!(hold(9000, 500).is_err(), "it took more than the gateway has");
+    wait_for_guest(&site, "gw1", "evicted when the gateway ran short of memory")?;
     wait_for("the guest to be back, and take what is spare", PATIENCE, || hold(9000, 140))?;
     hold(8001, 280)?;
     wait_for("the guest to be evicted", PATIENCE, || {
         let pods = explain(&site, "app/guest")?["pods"].take();
-        ensure!(pods[0]["evictions"].as_u64() > Some(0), "{pods}");
+        ensure!(pods[0]["evictions"].as_u64() > Some(1), "{pods}");
         Ok(())
     })?;
     wait_for_guest(&site, "gw1", "ready in unreserved room")?;

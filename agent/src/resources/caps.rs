@@ -12,7 +12,7 @@ use super::cgroups::{Cgroup, ROOT};
 /// The parent of elastic containers. It is at the top, since a cgroup yields only to its siblings.
 pub const ELASTIC_CGROUP: &str = "covey_elastic";
 const PERIOD_MICROS: u64 = 100_000;
-/// Above the working set, so that a cap alone never kills.
+/// Above the working set, so that lowering a cap kills nothing.
 const BREATH: Bytes = Bytes::mib(2);
 
 /// It blocks.

@@ -33,9 +33,16 @@ impl Guests {
             return done;
         }
         self.starved.send_modify(|count| *count += 1);
-        let done = step.await;
-        self.starved.send_modify(|count| *count -= 1);
-        done
+        let _until_dropped = Starved(&self.starved);
+        step.await
+    }
+}
+
+struct Starved<'a>(&'a watch::Sender<u32>);
+
+impl Drop for Starved<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Action, Event, Gateway};
 use crate::clock::Clock;
 use crate::models::Advisor;
 use crate::names::{ContainerId, ProjectName};
-use crate::pods::{Container, Pod};
+use crate::pods::{Container, Pod, State};
 use crate::slack::{Ground, Lodging, PodId, Tenant};
 use crate::spec::Class;
 use crate::units::Time;
@@ -15,6 +15,7 @@ use crate::wire::{HostUsage, Usage};
 
 /// How often a gateway tells its slack while an elastic pod of the site has no place.
 const OFFER_EVERY: Duration = Duration::from_secs(10);
+const KILLED: i64 = 128 + 9;
 
 impl Gateway {
     pub(super) fn pods(&self) -> impl Iterator<Item = &Pod> {
@@ -30,7 +31,13 @@ impl Gateway {
             let own = self.containers().filter(|it| it.badge.project == *project && it.badge.pod == *pod);
             own.filter(|it| it.is_active()).map(|it| it.id.clone()).collect()
         };
-        let tenant = |pod: &Pod| Tenant::of(pod, running(&(pod.release.project.clone(), pod.key.clone())));
+        let tenant = |pod: &Pod| {
+            let is_own = |it: &&Container| it.badge.project == pod.release.project && it.is_of(pod);
+            let is_killed =
+                |it: &&Container| matches!(it.state, State::Exited(KILLED) | State::Restarting(KILLED));
+            let killed = self.containers().filter(is_own).find(is_killed).map(|it| it.run);
+            Tenant { killed, ..Tenant::of(pod, running(&(pod.release.project.clone(), pod.key.clone()))) }
+        };
         let unfinished = self.projects.values().flat_map(|project| {
             project.pods().iter().filter(|pod| !project.ledger.journal.is_finished(&pod.key))
         });
@@ -92,7 +99,7 @@ impl Gateway {
     /// A record's load is otherwise as old as its last change.
     pub(super) fn offer_slack(&mut self, clock: &Clock) {
         let (offer, told) = (self.lending.offer(), &self.voice.published.load);
-        if (&offer.slack, offer.unreserved) != (&told.slack, told.unreserved)
+        if offer.differs_from(&told.slack, told.unreserved)
             && self.is_slack_wanted()
             && clock.reached(self.voice.published_at + OFFER_EVERY)
         {

@@ -245,6 +245,10 @@ impl Gateway {
         }
         self.record.engine_up =
             self.engine.as_ref().map_or_else(|since| !clock.reached(*since + ENGINE_PATIENCE), |_| true);
+        // So that an eviction by the kernel is not first taken for a crash.
+        if !self.lending.loans().is_empty() {
+            self.lend(&clock);
+        }
         let (mut routes, mut locks) = Default::default();
         for _ in 0..MOST_PASSES {
             (routes, locks) = Default::default();

@@ -6,7 +6,7 @@ use super::project::{Context, Crew, Project};
 use super::supplies::{Errand, Lack, Supplies};
 use super::{Action, Applied, Event};
 use crate::digest::Digest;
-use crate::placement::{Claims, Room, Tenure, admit, is_eligible};
+use crate::placement::{Room, Tenure, admit, is_eligible};
 use crate::pods::{Duty, Pod, Wait};
 use crate::release::{Papers, Release};
 use crate::rollout::Plan;
@@ -184,11 +184,7 @@ impl Project {
         supplies: &mut Supplies,
         actions: &mut Vec<Action>,
     ) -> Phase {
-        let mut room = Room::new(context.own, &self.name);
-        // A job that has just taken the room ends in time, so it fails no release.
-        let jobs = context.own.jobs.claims().reserved;
-        room.claims.reserved = room.claims.reserved - jobs;
-        room.claims.add(&Claims::of_proxy(&release.spec));
+        let mut room = Room::for_release(context.own, release);
         for group in release.spec.groups() {
             for _ in self
                 .next
@@ -220,7 +216,7 @@ impl Project {
             Some(Lack::UnderWay) => return Phase::Fetching { trouble: None },
             None => {}
         }
-        if !jobs.fits_in(room.unreserved()) {
+        if !context.own.jobs.claims().reserved.fits_in(room.unreserved()) {
             return Phase::Waiting(Wait::Jobs);
         }
         let containers = context.containers(&self.name);

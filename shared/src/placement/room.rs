@@ -80,10 +80,17 @@ impl<'a> Room<'a> {
         Self { record, claims, project, copies: BTreeMap::new(), slack }
     }
 
+    /// For a release's own replicas. Jobs end, so they keep none out: the gateway lets them finish first.
+    pub fn for_release(record: &'a Record, release: &'a Release) -> Self {
+        let mut room = Self::new(record, &release.project);
+        room.claims.reserved = room.claims.reserved - record.jobs.claims().reserved;
+        room.claims.add(&Claims::of_proxy(&release.spec));
+        room
+    }
+
     /// What is left once the project has its seats.
     pub fn under(record: &'a Record, release: &'a Release, placement: &Placement) -> Self {
-        let mut room = Self::new(record, &release.project);
-        room.claims.add(&Claims::of_proxy(&release.spec));
+        let mut room = Self::for_release(record, release);
         for group in release.spec.groups() {
             placement
                 .seats_of(group.name)

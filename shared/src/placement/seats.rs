@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::choice::choose;
-use super::{Claims, Refusal, Room, Tenure, admit};
+use super::{Refusal, Room, Tenure, admit};
 use crate::models::Advisor;
 use crate::names::ServiceName;
 use crate::release::{Homes, Release};
@@ -69,10 +69,7 @@ pub struct Request<'a> {
 }
 
 pub fn place(request: &Request) -> Placement {
-    let mut rooms: Vec<_> =
-        request.gateways.iter().map(|record| Room::new(record, &request.release.project)).collect();
-    let proxy = Claims::of_proxy(&request.release.spec);
-    rooms.iter_mut().for_each(|room| room.claims.add(&proxy));
+    let rooms = request.gateways.iter().map(|record| Room::for_release(record, request.release)).collect();
     let mut seating = Seating { request, rooms, placed: Placement::default() };
     let mut groups = request.release.spec.groups();
     for group in &mut groups {

@@ -126,7 +126,10 @@ impl<'a, 'r> Round<'a, 'r> {
         let progress = match wait {
             Wait::Slack(_) => {
                 active.iter().for_each(|container| self.journal.gate.pass(&container.id));
-                worst(olds.iter().map(|old| self.discard(old, false))).unwrap_or(Progress::Done)
+                // A one-shot that has ended in good order would pass for one that has done its work.
+                let cut_short = container.filter(|_| pod.release.spec.is_one_shot(&pod.key.service));
+                worst(olds.iter().chain(&cut_short).map(|old| self.discard(old, false)))
+                    .unwrap_or(Progress::Done)
             }
             Wait::Measurements if active.is_empty() => Progress::Working,
             _ => return None,

@@ -2,7 +2,7 @@
 
 use super::health::Watch;
 use super::round::Round;
-use super::{Container, Finished, Health, Pod, PodState, Scene, State, Subject};
+use super::{Container, Finished, Health, Pod, PodState, Scene, State, Subject, Wait};
 use crate::spec::Restart;
 use crate::wire::PodStatus;
 
@@ -21,7 +21,9 @@ impl<'a> Round<'a, '_> {
                 .or_insert_with(|| Watch::new(container, clock.now));
             let ended = watch.observe(container, clock);
             let pod = pods.iter().find(|pod| self.current.get(&pod.key) == Some(container));
-            let Some(pod) = pod.filter(|_| !self.journal.gate.passed.contains(&container.id)) else {
+            let is_evicted = matches!(self.scene.holds.get(&container.badge.pod), Some(Wait::Slack(_)));
+            let Some(pod) = pod.filter(|_| !is_evicted && !self.journal.gate.passed.contains(&container.id))
+            else {
                 continue;
             };
             let finished = self.journal.finished.iter().position(|done| done.pod == pod.key);

@@ -43,12 +43,13 @@ struct Stay {
     /// When it was seated or queued.
     since: Time,
     evictions: u32,
+    killed: Option<u64>,
 }
 
 impl Stay {
     fn evict(&mut self, why: Eviction, now: Time) {
         let evictions = self.evictions.saturating_add(1);
-        *self = Self { place: Place::Queued { after: Some(why) }, since: now, evictions };
+        *self = Self { place: Place::Queued { after: Some(why) }, since: now, evictions, ..*self };
     }
 
     fn is_queued(&self) -> bool {
@@ -63,6 +64,18 @@ type Stays<'a> = Vec<(&'a Tenant, Stay)>;
 pub struct Offer {
     pub slack: Vec<Resources>,
     pub unreserved: Resources,
+}
+
+impl Offer {
+    /// Use never stands still, so a small change is not worth telling.
+    pub fn differs_from(&self, slack: &[Resources], unreserved: Resources) -> bool {
+        let is_near = |(a, b): (&Resources, &Resources)| {
+            let band = Resources { cpu: Millicores(a.cpu.0 / 8), memory: Bytes(a.memory.0 / 8) };
+            (a.max(*b) - a.min(*b)).fits_in(band.max(NOMINAL))
+        };
+        self.slack.len() != slack.len()
+            || !self.slack.iter().zip(slack).chain([(&self.unreserved, &unreserved)]).all(is_near)
+    }
 }
 
 #[derive(Default)]
@@ -98,10 +111,12 @@ impl Lending {
         serve_queue(&mut stays, &mut pools, ground, clock);
 
         let loans = loans(&stays, tenants, &mut pools, ground);
-        let slack = pools.hosts(None).into_iter().map(|host| host.slack);
+        // What is offered must be such that it would be seated.
+        let most = Resources { cpu: Millicores(u32::MAX), memory: ground.headroom().unwrap_or_default() };
+        let slack = pools.hosts(None).into_iter().map(|host| host.slack.min(most));
         self.offer = Offer {
             slack: slack.filter(|slack| NOMINAL.fits_in(*slack)).collect(),
-            unreserved: pools.left(&Source::Unreserved).unwrap_or_default(),
+            unreserved: pools.left(&Source::Unreserved).unwrap_or_default().min(most),
         };
         let caps = stays.iter().zip(&loans).flat_map(|((guest, _), (_, loan))| {
             guest.containers.iter().map(|container| (container.clone(), loan.cap))
@@ -120,7 +135,18 @@ impl Lending {
                 true => Place::Queued { after: None },
                 false => Place::Throttled { source: None, since: now },
             };
-            (guest, self.stays.remove(&guest.id).unwrap_or(Stay { place, since: now, evictions: 0 }))
+            let new = Stay { place, since: now, evictions: 0, killed: guest.killed };
+            let mut stay = self.stays.remove(&guest.id).unwrap_or(new);
+            // One that outgrew its cap between two samples was evicted by the kernel, and has not failed.
+            let is_capped =
+                self.loans.get(&guest.id).is_some_and(|loan| loan.cap.memory < guest.limit.memory);
+            if guest.killed.is_some_and(|run| stay.killed.replace(run) != Some(run))
+                && is_capped
+                && !stay.is_queued()
+            {
+                stay.evict(Eviction::Memory, now);
+            }
+            (guest, stay)
         });
         let mut stays: Stays = guests.collect();
         stays.sort_by_key(|(_, stay)| stay.since);

@@ -31,6 +31,8 @@ pub struct Tenant {
     pub life: Option<Duration>,
     /// Those that run.
     pub containers: Vec<ContainerId>,
+    /// The run of a replica's container that SIGKILL has ended.
+    pub killed: Option<u64>,
 }
 
 impl Tenant {
@@ -47,6 +49,7 @@ impl Tenant {
             },
             life: service.duration,
             containers,
+            killed: None,
         }
     }
 }

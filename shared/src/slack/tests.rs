@@ -47,6 +47,7 @@ impl Bench {
             limit,
             life: None,
             containers,
+            killed: None,
         });
     }
 
@@ -188,4 +189,24 @@ fn small_guests_do_not_overtake_a_large_one_for_ever() {
         bench.run(1);
     }
     assert_eq!(bench.loan("large").lodging, in_host());
+}
+
+#[test]
+fn a_guest_that_the_kernel_killed_at_its_cap_is_queued_again() {
+    let mut bench = Bench::new();
+    bench.add("guest", Class::Elastic, amount(50, 50));
+    bench.run(30);
+    bench.tenants[1].killed = Some(1);
+    bench.run(1);
+    assert_eq!(bench.loan("guest").lodging, Lodging::Queued(Some(Eviction::Memory)));
+    bench.run(30);
+    assert_eq!((&bench.loan("guest").lodging, bench.loan("guest").evictions), (&in_host(), 1));
+}
+
+#[test]
+fn no_more_is_offered_than_would_be_seated() {
+    let mut bench = Bench::new();
+    bench.ground.memory_available = Some(Bytes::mib(300));
+    bench.run(30);
+    assert_eq!(bench.lending.offer().slack[0].memory, Bytes::mib(200));
 }

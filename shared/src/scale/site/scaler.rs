@@ -146,12 +146,12 @@ impl Scaler {
         let sizing = sizing?;
         self.outbox.push((Audience::All, Note::Sized { sizing: sizing.clone(), lesson: lesson.clone() }));
         self.learn(lesson);
-        // A wish that has no room stays in the plan, or each tick would make and drop it.
+        // A wish that has no room stays in the plan while the load lasts, or each tick would make and drop it.
         let is_held = match sizing.hindrance {
-            Some(Hindrance::NoRoom) => sizing.to.replicas >= standing.seated,
+            Some(Hindrance::NoRoom) => sizing.to.replicas >= standing.seated && !is_calm(&sizing, spec),
             hindrance => hindrance.is_some() || spec.recommend,
         };
-        let replicas = sizing.to.replicas;
+        let replicas = sizing.to.replicas.max(spec.bounds.min_replicas);
         self.note(sizing, clock.now);
         (!is_held && replicas != standing.wanted).then_some(replicas)
     }
@@ -164,4 +164,9 @@ impl Scaler {
             self.changes.iter().rev().chain(latest).map(|(when, sizing)| (now - *when, sizing.clone()));
         Some(Account { steps: steps.collect(), lessons: self.lessons() })
     }
+}
+
+/// The replicas use under a quarter of what they could have.
+fn is_calm(sizing: &Sizing, spec: &Autoscale) -> bool {
+    sizing.cpu_used.is_some_and(|used| used.0 / sizing.to.replicas.max(1) < spec.bounds.max_cpu.0 / 4)
 }

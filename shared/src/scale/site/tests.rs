@@ -149,6 +149,8 @@ fn replicas_stay_during_a_rollout_and_a_wish_with_no_room_is_made_once() {
     assert!(site.standing.wanted > 3 && site.wishes.is_empty(), "{:?}", site.wishes);
     assert_eq!(site.last().hindrance, Some(Hindrance::NoRoom));
     assert_eq!(site.last().to, Size { replicas: 3, cpu: Millicores(1000) });
+    site.run(60, 10);
+    assert_eq!(site.wishes.last(), Some(&3));
 }
 
 #[test]
