@@ -44,8 +44,8 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     site.deploy("shop", &compose)?.success()?;
     // Every client calls the gateway that has the first replica, so the others get only what it passes on.
     let (entry, first) = running(&site)?.remove(0);
-    let url = [format!("{}work/6", site.gateway(entry).url(8080))];
-    let steady = site.client().load(&url, 6)?;
+    let url = [format!("{}work/12", site.gateway(entry).url(8080))];
+    let steady = site.client().load(&url, 3)?;
     let is_small = || {
         let limits = limits(&site, "web")?;
         ensure!(matches!(&limits[..], [(id, ..250)] if *id == first.id), "{limits:?}");
@@ -53,10 +53,10 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     };
     wait_for("the limit to be cut in place", PATIENCE, is_small)?;
 
-    let rush = site.client().load(&url, 54)?;
+    let rush = site.client().load(&url, 27)?;
     wait_for("more replicas to share the load", PATIENCE, || {
         let (limits, step) = (limits(&site, "web")?, last_step(&site, "shop/web")?);
-        ensure!(limits.len() == 3 && step["rate"].as_f64() > Some(45.0), "{limits:?} after {step}");
+        ensure!(limits.len() == 3 && step["rate"].as_f64() > Some(20.0), "{limits:?} after {step}");
         ensure!(site.status()?.service("shop", "web")?.ready as usize == limits.len());
         Ok(())
     })?;

@@ -27,7 +27,8 @@ impl Engine {
             let lines = self
                 .docker
                 .logs(id, Some(LogsOptionsBuilder::new().stdout(true).stderr(true).tail("3").build()));
-            let lines = lines.take(16).filter_map(async |line| Some(line.ok()?.to_string()));
+            let lines =
+                lines.take(16).filter_map(|line| std::future::ready(line.ok().map(|line| line.to_string())));
             tokio::time::timeout(PATIENCE, lines.collect()).await.unwrap_or_default()
         } else {
             String::new()
