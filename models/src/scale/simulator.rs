@@ -140,13 +140,18 @@ impl Outcome {
         self.replica_changes / self.hours
     }
 
+    /// In an hour.
+    pub fn limit_changes(&self) -> f64 {
+        self.limit_changes / self.hours
+    }
+
     pub fn metrics(&self) -> Metrics {
         vec![
             ("violations", self.violations()),
             ("cpu", self.cpu()),
             ("replicas", self.replicas / self.ticks),
             ("replica_changes", self.replica_changes()),
-            ("limit_changes", self.limit_changes / self.hours),
+            ("limit_changes", self.limit_changes()),
         ]
     }
 }

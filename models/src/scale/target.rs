@@ -1,5 +1,7 @@
 //! How `covey` stands against the baselines that it must beat.
 
+use super::rls::Weights;
+
 /// Below this share of violations, policies are compared by their CPU.
 const RARE: f64 = 0.001;
 
@@ -33,7 +35,7 @@ pub fn verdicts(covey: &Standing, baselines: &[Standing]) -> Vec<Verdict> {
         met: covey.cpu <= hpa.cpu,
         claim: format!("no more CPU than hpa@50 ({:.2} of it)", covey.cpu / hpa.cpu),
     });
-    cpu.chain(against_hpa(covey, &hpas)).chain(named("rls").map(|rls| against_rls(covey, rls))).collect()
+    cpu.chain(against_hpa(covey, &hpas)).chain(named("rls").flat_map(|rls| against_rls(covey, rls))).collect()
 }
 
 fn against_hpa(covey: &Standing, hpas: &[Standing]) -> Option<Verdict> {
@@ -58,16 +60,19 @@ fn against_hpa(covey: &Standing, hpas: &[Standing]) -> Option<Verdict> {
     Some(Verdict { met: covey.violations < RARE && share <= 0.9, claim })
 }
 
-/// The learner may save CPU by violating far more often, so the two are weighed as its own cost weighs them.
-fn against_rls(covey: &Standing, rls: &Standing) -> Verdict {
-    let weights = if rls.name == "rls" { super::rls::Weights::PAPER } else { super::rls::Weights::ROSSI };
+/// The learner saves CPU by violating far more often, so the two are also weighed as its own cost weighs them.
+fn against_rls(covey: &Standing, rls: &Standing) -> [Verdict; 2] {
+    let weights = if rls.name == "rls" { Weights::PAPER } else { Weights::ROSSI };
     let [ours, theirs] = [covey, rls].map(|one| weights.cost(one.violations, one.cpu));
-    Verdict {
-        met: ours < theirs && covey.violations <= rls.violations,
-        claim: format!(
-            "ahead of {}, in violations and in its own cost of violations and CPU ({:.2} of it)",
-            rls.name,
-            ours / theirs
-        ),
-    }
+    let (name, cpu) = (&rls.name, covey.cpu / rls.cpu);
+    [
+        Verdict {
+            met: covey.violations < rls.violations,
+            claim: format!("fewer violations than {name} (with {cpu:.2} of its CPU)"),
+        },
+        Verdict {
+            met: ours < theirs,
+            claim: format!("a lower cost than {name}, by its own weights ({:.2} of it)", ours / theirs),
+        },
+    ]
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::forecast::Forecaster;
-use super::response::{Demand, Response};
-use super::sizing::{self, LIMIT_PRICE, Patience, REPLICA_PRICE};
+use super::response::Response;
+use super::sizing::{Cover, Patience};
 use super::{Bounds, Constraint, Observation, Outlook, Reason, Size, all_within, blend, cores, millicores};
 use crate::models::Advisor;
 
@@ -15,11 +15,9 @@ const START_UP: f32 = 30.0;
 const SHORTEST_TICK: f32 = 0.1;
 const LONGEST_TICK: f32 = 600.0;
 const LONGEST_WAIT: f32 = 900.0;
-/// How long a replica must be spare before it goes.
+/// How long a replica must be spare before it goes, and a new service is watched before its limit falls.
 const WAIT_TICKS: f32 = 20.0;
 const WAIT_START_UPS: f32 = 4.0;
-/// By how much a service grows when saturation hides its demand.
-const BLIND_GROWTH: f32 = 2.0;
 
 /// All that a controller knows. It holds no NaN: one that arrives damaged reads as nothing learnt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,75 +68,93 @@ impl Controller {
     }
 
     pub fn step(&mut self, bounds: &Bounds, seen: &Observation, advisor: &Advisor) -> Step {
-        let hold = |reason| Step { size: bounds.clamp(seen.size), reason };
+        let current = bounds.clamp(seen.size);
         if seen.ready == 0 {
-            return hold(Reason::NoneReady);
+            return Step { size: current, reason: Reason::NoneReady };
         }
         let state = &mut self.0;
-        if let Some(start_up) = seen.start_up {
-            state.start_up = Some(start_up.as_secs_f32().min(LONGEST_WAIT));
-        }
-        let seconds = seen.elapsed.as_secs_f32().clamp(SHORTEST_TICK, LONGEST_TICK);
-        let tick = state.tick.get_or_insert(seconds);
-        // Early calls are the exception, so the usual tick rises quickly and falls slowly. A gap counts little.
-        let seconds = seconds.min(4.0 * *tick);
-        blend(tick, seconds, 1.0, if seconds > *tick { 2.0 } else { 16.0 });
-        let (tick, ticks) = (*tick, seconds / *tick);
-
-        let Some(demand) = state.response.learn(seen, bounds.latency, ticks) else {
-            return hold(Reason::LoadUnknown);
+        state.start_up = seen.start_up.map(|took| took.as_secs_f32().min(LONGEST_WAIT)).or(state.start_up);
+        let start_up = state.start_up.unwrap_or(START_UP);
+        let (tick, seconds) = state.pace(seen.elapsed);
+        let Some(demand) = state.response.learn(seen, bounds, seconds / tick) else {
+            return Step { size: current, reason: Reason::LoadUnknown };
         };
-        state.forecaster.record(demand.work, ticks);
-        state.plan(bounds, seen, demand, (tick, seconds), advisor)
-    }
-}
-
-impl State {
-    fn plan(
-        &mut self,
-        bounds: &Bounds,
-        seen: &Observation,
-        demand: Demand,
-        (tick, seconds): (f32, f32),
-        advisor: &Advisor,
-    ) -> Step {
-        let current = bounds.clamp(seen.size);
-        let curve = self.response.curve(bounds.latency, cores(bounds.largest().cpu));
-        let start_up = self.start_up.unwrap_or(START_UP);
-        let forecast = self.forecaster.forecast(1.0 + start_up / tick, advisor);
-        let usual = self.forecaster.history.usual();
-        let least = demand.work * if demand.hidden { BLIND_GROWTH } else { 1.0 };
-        let near = sizing::worth_covering(&forecast.near, LIMIT_PRICE * usual).max(least);
-        // With a fixed limit, a spare replica costs all of it.
-        let price = if bounds.min_cpu < bounds.max_cpu { REPLICA_PRICE } else { LIMIT_PRICE };
-        let far = sizing::worth_covering(&forecast.far, price * usual).max(near);
+        state.forecaster.record(demand.work, seconds / tick);
+        let forecast = state.forecaster.forecast(1.0 + start_up / tick, advisor);
+        let cover = Cover::of(&forecast, &state.forecaster.history, demand, bounds);
+        let curve = state.response.curve(bounds);
 
         let wait = (WAIT_TICKS * tick).max(WAIT_START_UPS * start_up).min(LONGEST_WAIT);
-        let replicas = self.patience.replicas(current.replicas, far, &curve, seconds, wait);
+        let replicas = state.patience.replicas(current.replicas, cover.far, &curve, seconds, wait);
         let replicas = bounds.clamp(Size { replicas, ..current }).replicas;
         let serving = replicas.min(seen.ready) as f32;
-        let size = Size { replicas, cpu: sizing::limit_for(near / serving, current.cpu, &curve, bounds) };
+        let limit = cover.limit(serving, current.cpu, &curve, bounds);
+        let watching = limit < current.cpu && state.forecaster.history.age() * tick < wait;
+        let size = Size { replicas, cpu: if watching { current.cpu } else { limit } };
 
         let duration = |seconds| Duration::try_from_secs_f32(seconds).ok();
-        let needed = sizing::replicas_for(far, &curve).max(bounds.smallest().replicas);
+        let is_short = curve.replicas_for(cover.near) > replicas && replicas == bounds.largest().replicas;
+        let needed = curve.replicas_for(cover.far).max(bounds.smallest().replicas);
         let constraints = [
             curve.best.and_then(duration).map(|best| Constraint::OutOfReach { best }),
-            (size == bounds.largest() && sizing::replicas_for(near, &curve) > replicas)
-                .then_some(Constraint::Maximum),
+            is_short.then_some(Constraint::Maximum),
             demand.hidden.then_some(Constraint::Saturated),
             (seen.ready < current.replicas).then_some(Constraint::Starting),
+            watching.then_some(Constraint::Watching),
             (size == bounds.smallest()).then_some(Constraint::Minimum),
             (needed < replicas).then_some(Constraint::SpareReplicas),
         ];
         let outlook = Outlook {
             load: millicores(demand.work),
-            next_tick: millicores(near),
-            after_start_up: millicores(far),
+            next_tick: millicores(cover.near),
+            after_start_up: millicores(cover.far),
             by_model: forecast.by_model,
             cost: curve.cost.and_then(duration),
             latency: curve.latency(demand.work / serving, cores(size.cpu)).and_then(duration),
             constraint: constraints.into_iter().flatten().next(),
         };
         Step { size, reason: Reason::Planned(outlook) }
+    }
+}
+
+impl State {
+    /// Follows the usual tick, and gives it with the seconds that this step counts for.
+    fn pace(&mut self, elapsed: Duration) -> (f32, f32) {
+        let seconds = elapsed.as_secs_f32().clamp(SHORTEST_TICK, LONGEST_TICK);
+        let tick = self.tick.get_or_insert(seconds);
+        // Early calls are the exception, so the usual tick rises quickly and falls slowly. A gap counts little.
+        let seconds = seconds.min(4.0 * *tick);
+        blend(tick, seconds, 1.0, if seconds > *tick { 2.0 } else { 16.0 });
+        (*tick, seconds)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Millicores;
+
+    #[test]
+    fn what_is_learnt_and_the_reason_survive_postcard_and_a_nan_does_not() {
+        let (cpu, latency) = (Millicores(500), Some(Duration::from_millis(50)));
+        let bounds = Bounds { min_replicas: 1, max_replicas: 3, min_cpu: cpu, max_cpu: cpu, latency };
+        let seen = Observation {
+            elapsed: Duration::from_secs(15),
+            size: bounds.smallest(),
+            ready: 1,
+            rate: Some(20.0),
+            latency,
+            cpu_used: Some(Millicores(200)),
+            throttled: None,
+            start_up: None,
+        };
+        let mut controller = Controller::new(None);
+        let reason = controller.step(&bounds, &seen, &Advisor::rules_only()).reason;
+        let sent = (controller.learnt(), reason);
+        assert_ne!(sent.0, Learnt::default());
+        assert_eq!(postcard::from_bytes(&postcard::to_allocvec(&sent).unwrap()), Ok(sent));
+
+        let damaged = postcard::to_allocvec(&State { start_up: Some(f32::NAN), ..controller.0 }).unwrap();
+        assert_eq!(postcard::from_bytes(&damaged), Ok(Learnt::default()));
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::all_within;
 use super::history::{FARTHEST, History};
+use super::recent::Recent;
 use crate::models::{Advisor, Task};
 
 /// The chance that the load passes each quantile.
@@ -11,7 +12,7 @@ pub const TAILS: [f32; 7] = [0.5, 0.2, 0.08, 0.03, 0.01, 0.003, 0.001];
 /// The quantile whose misses drive the correction.
 const WATCHED: usize = 3;
 /// By how much one miss widens the forecast.
-const CORRECTION_RATE: f32 = 0.05;
+const CORRECTION_RATE: f32 = 0.03;
 const NARROWEST: f32 = 0.5;
 const WIDEST: f32 = 3.0;
 
@@ -23,6 +24,8 @@ pub struct Forecast {
     pub near: Quantiles,
     /// Until a replica that is started at the next tick would be ready.
     pub far: Quantiles,
+    /// The most that recent loads make it worth planning for.
+    pub reach: f32,
     pub by_model: bool,
 }
 
@@ -30,6 +33,7 @@ pub struct Forecast {
 #[serde(default)]
 pub struct Forecaster {
     pub history: History,
+    recent: Recent,
     /// Multiplies each quantile's distance from the median.
     stretch: f32,
     /// The watched quantile of the last forecast.
@@ -38,13 +42,14 @@ pub struct Forecaster {
 
 impl Default for Forecaster {
     fn default() -> Self {
-        Self { history: History::default(), stretch: 1.0, promised: None }
+        Self { history: History::default(), recent: Recent::default(), stretch: 1.0, promised: None }
     }
 }
 
 impl Forecaster {
     pub fn is_valid(&self) -> bool {
         self.history.is_valid()
+            && self.recent.is_valid()
             && all_within(&[self.stretch], NARROWEST, WIDEST)
             && all_within(self.promised.as_slice(), 0.0, f32::MAX)
     }
@@ -56,6 +61,7 @@ impl Forecaster {
             self.stretch = self.stretch.clamp(NARROWEST, WIDEST);
         }
         self.history.record(load, ticks);
+        self.recent.record(load, ticks);
     }
 
     pub fn forecast(&mut self, ahead: f32, advisor: &Advisor) -> Forecast {
@@ -68,7 +74,7 @@ impl Forecaster {
             self.corrected(modelled.unwrap_or_else(|| plain_rule(history, spans[row])))
         });
         self.promised = Some(near[WATCHED]);
-        Forecast { near, far, by_model: answer.is_some() }
+        Forecast { near, far, reach: self.recent.reach(history.recent_mean()), by_model: answer.is_some() }
     }
 
     fn corrected(&self, quantiles: Quantiles) -> Quantiles {

@@ -63,9 +63,14 @@ impl History {
         self.means[0]
     }
 
-    /// The load of the last hundreds of ticks.
-    pub fn usual(&self) -> f32 {
-        self.means[4].max(RESOLUTION)
+    /// The load of the last few dozen ticks.
+    pub fn recent_mean(&self) -> f32 {
+        self.means[2]
+    }
+
+    /// The highest load of the last hundreds of ticks.
+    pub fn peak(&self) -> f32 {
+        self.peaks[2]
     }
 
     /// How far the load tends to move in a tick: the unit of features and forecasts.

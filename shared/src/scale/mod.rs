@@ -8,6 +8,7 @@ mod fit;
 pub mod forecast;
 pub mod history;
 mod reason;
+mod recent;
 mod response;
 pub mod site;
 mod sizing;

@@ -42,6 +42,7 @@ pub enum Constraint {
     OutOfReach { best: Duration },
     Starting,
     SpareReplicas,
+    Watching,
 }
 
 impl fmt::Display for Reason {
@@ -87,6 +88,7 @@ impl fmt::Display for Constraint {
             Self::OutOfReach { best } => {
                 write!(f, "no size meets the latency target, and the best would give {best:.1?}")
             }
+            Self::Watching => f.write_str("the limit stays until the service has been watched for a while"),
             Self::Starting => f.write_str("some replicas are not ready yet"),
             Self::SpareReplicas => f.write_str("spare replicas stay until the load has been low for a while"),
         }

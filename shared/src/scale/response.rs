@@ -2,12 +2,10 @@
 //!
 //! Amounts are in cores and seconds. Work is CPU use without the replicas' idle use.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::fit::{Fit, Prior};
-use super::{Observation, all_within, blend, cores};
+use super::{Bounds, Observation, all_within, blend, cores};
 
 /// A replica's CPU use is its idle use, plus a cost for each request. The third term is not used.
 const CPU_PRIORS: [Prior; 3] = [
@@ -23,13 +21,18 @@ const LATENCY_PRIORS: [Prior; 3] = [
 ];
 /// From this share of its limit on, a replica's use no longer tells its demand.
 const SATURATED: f32 = 0.95;
+const HEAVY_THROTTLING: f32 = 0.6;
 const LOWEST_CEILING: f32 = 0.2;
 const HIGHEST_CEILING: f32 = 0.92;
 /// With no latency to go by, a replica keeps these cores and this share of its limit spare.
 const BLIND_SPARE: f32 = 0.1;
 const BLIND_CEILING: f32 = 0.85;
-/// Where the target is out of reach, the aim is this much above the best that any size gives.
-const NEAR_BEST: f32 = 1.3;
+/// The aim lies under the target by this multiple of the scatter.
+const SCATTER_MARGIN: f32 = 1.5;
+/// Where the target is out of reach, the aim is this multiple of the best that any size gives.
+const NEAR_BEST: f32 = 1.5;
+/// Beyond this, use that no request explains is work, which more replicas may share.
+const MOST_IDLE: f32 = 0.05;
 const MOST_CORES: f32 = 1e4;
 const MOST_RATE: f32 = 1e8;
 const LONGEST_LATENCY: f32 = 3600.0;
@@ -66,6 +69,9 @@ impl Default for Response {
 #[derive(Clone, Copy)]
 pub struct Demand {
     pub work: f32,
+    /// The CPU that it got, idle use included.
+    pub used: f32,
+    pub saturated: bool,
     /// The service was saturated, and nothing tells by how much.
     pub hidden: bool,
 }
@@ -82,7 +88,7 @@ struct Sample {
 }
 
 impl Sample {
-    fn of(seen: &Observation, target: Option<Duration>) -> Self {
+    fn of(seen: &Observation, target: Option<f32>) -> Self {
         let ready = seen.ready.max(1) as f32;
         Self {
             used: seen.cpu_used.map(|used| cores(used).min(MOST_CORES) / ready),
@@ -90,7 +96,7 @@ impl Sample {
             latency: seen.latency.map(|latency| latency.as_secs_f32().clamp(1e-5, LONGEST_LATENCY)),
             throttled: seen.throttled.filter(|share| (0.0..=1.0).contains(share)).unwrap_or(0.0),
             limit: cores(seen.size.cpu).max(0.001),
-            late: seen.latency.zip(target).map(|(latency, target)| latency > target),
+            late: seen.latency.zip(target).map(|(latency, target)| latency.as_secs_f32() > target),
         }
     }
 }
@@ -104,12 +110,16 @@ impl Response {
     }
 
     /// Learns from a tick. `None` if it does not tell the demand.
-    pub fn learn(&mut self, seen: &Observation, target: Option<Duration>, ticks: f32) -> Option<Demand> {
-        let sample = Sample::of(seen, target);
+    pub fn learn(&mut self, seen: &Observation, bounds: &Bounds, ticks: f32) -> Option<Demand> {
+        let curve = self.curve(bounds);
+        let target = bounds.latency.map(|target| target.as_secs_f32());
+        // Missing a hopeless target says nothing of the size, unless heavy throttling may be the cause.
+        let is_hopeless = curve.best.is_some() && seen.throttled < Some(HEAVY_THROTTLING);
+        let sample = Sample::of(seen, if is_hopeless { curve.aim } else { target });
         let total = |work: f32| (work * seen.ready as f32).clamp(0.0, MOST_CORES);
         let Some(used) = sample.used else {
-            let work = sample.rate? * self.costs().1?;
-            return Some(Demand { work: total(work), hidden: false });
+            let work = total(sample.rate? * self.costs().1?);
+            return Some(Demand { work, used: work, saturated: false, hidden: false });
         };
         self.count_threads(&sample, used);
         let busy = used / if self.single_threaded { sample.limit.min(1.0) } else { sample.limit };
@@ -130,7 +140,7 @@ impl Response {
         let served = (used - idle).max(0.0);
         let offered = sample.rate.zip(cost).filter(|_| saturated).map_or(0.0, |(rate, cost)| rate * cost);
         let hidden = saturated && sample.late != Some(false) && offered < 1.1 * served;
-        Some(Demand { work: total(served.max(offered)), hidden })
+        Some(Demand { work: total(served.max(offered)), used: total(used), saturated, hidden })
     }
 
     fn count_threads(&mut self, sample: &Sample, used: f32) {
@@ -175,20 +185,21 @@ impl Response {
     /// A replica's idle use, and the CPU time of a request once one was seen.
     fn costs(&self) -> (f32, Option<f32>) {
         let [idle, cost, _] = self.cpu.coefficients(&CPU_PRIORS);
-        (idle, (cost > 1e-7).then_some(cost))
+        (idle.min(MOST_IDLE), (cost > 1e-7).then_some(cost))
     }
 
-    /// What is known by now, for replicas of at most `max_cpu` cores.
-    pub fn curve(&self, target: Option<Duration>, max_cpu: f32) -> Curve {
+    /// What is known by now.
+    pub fn curve(&self, bounds: &Bounds) -> Curve {
+        let max_cpu = cores(bounds.largest().cpu);
         let (idle, cost) = self.costs();
         let widest = if self.single_threaded { max_cpu.min(1.0) } else { max_cpu };
         let fitted = (!self.latency.is_empty()).then(|| self.latency.coefficients(&LATENCY_PRIORS));
         let mut curve = Curve { idle, cost, widest, fitted, ceiling: self.ceiling, aim: None, best: None };
-        if let Some((target, best)) = target.zip(curve.latency(0.0, widest)) {
+        if let Some((target, best)) = bounds.latency.zip(curve.latency(0.0, widest)) {
             let target = target.as_secs_f32();
             let room = target - best;
             let reachable = room > 0.05 * target;
-            let spent = (room - 2.5 * self.scatter * target).max(0.3 * room).min(0.9 * room);
+            let spent = (room - SCATTER_MARGIN * self.scatter * target).max(0.3 * room).min(0.9 * room);
             curve.aim = Some(if reachable { best + spent } else { NEAR_BEST * best });
             curve.best = (room < 0.0).then_some(best);
         }
@@ -242,8 +253,19 @@ impl Curve {
         busy.min(self.ceiling) * limit - self.idle
     }
 
-    /// The work of a replica at its widest. The floor stops a hopeless target from taking every replica.
-    pub fn full_capacity(&self) -> f32 {
-        self.capacity(self.widest).max(LOWEST_CEILING / 2.0 * self.widest)
+    /// How many replicas at their widest carry `work`.
+    pub fn replicas_for(&self, work: f32) -> u32 {
+        // The floor stops a hopeless target from taking every replica.
+        (work / self.capacity(self.widest).max(LOWEST_CEILING / 2.0 * self.widest)).ceil() as u32
+    }
+
+    /// The lowest limit under which a replica carries `work`, or else the widest.
+    pub fn limit_for(&self, work: f32) -> f32 {
+        let (mut low, mut high) = (0.0, self.widest);
+        while high - low > 0.002 * high + 0.0005 {
+            let middle = (low + high) / 2.0;
+            if self.capacity(middle) >= work { high = middle } else { low = middle }
+        }
+        high
     }
 }

@@ -2,23 +2,79 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::forecast::{Quantiles, TAILS};
-use super::response::Curve;
+use super::forecast::{Forecast, Quantiles, TAILS};
+use super::history::History;
+use super::response::{Curve, Demand};
 use super::{Bounds, all_within, cores, millicores};
 use crate::units::Millicores;
 
-/// A tick over the target is worth this many ticks of the service's usual CPU.
-pub const LIMIT_PRICE: f32 = 60.0;
+/// A tick over the target is worth this many ticks of the service's scale in CPU.
+const LIMIT_PRICE: f32 = 15.0;
 /// Higher, since a spare replica's limit can stay low until it is needed.
-pub const REPLICA_PRICE: f32 = 150.0;
+const REPLICA_PRICE: f32 = 45.0;
+/// A service's scale is its peak load, moved by this share towards the most that its bounds allow.
+const BOUNDS_SHARE: f32 = 0.2;
+/// In ticks. At first the peak is unknown, and the bounds alone give the scale.
+const YOUTH: f32 = 20.0;
+/// By how much a service grows when saturation hides its demand.
+const BLIND_GROWTH: f32 = 2.0;
+/// A load that saturates may still be rising, so a forecast may ask for this multiple of it.
+const OVERLOAD_REACH: f32 = 4.0;
 /// A replica goes only if the others could take this much more than the forecast.
-const KEEP_MARGIN: f32 = 1.25;
+const KEEP_MARGIN: f32 = 1.2;
 /// A limit stays while it is at most this much above the need. Each change is a write to the engine's disk.
-const LIMIT_BAND: f32 = 1.2;
+const LIMIT_BAND: f32 = 1.15;
+/// A new limit is this much above the need, rounded up to a step.
+const LIMIT_MARGIN: f32 = 1.03;
 const LIMIT_STEP: u32 = 10;
 
+/// The work that is worth being ready for, over all replicas.
+pub struct Cover {
+    /// In the next tick.
+    pub near: f32,
+    /// The least for which the present limit may stay.
+    bearable: f32,
+    /// Until a new replica could be ready.
+    pub far: f32,
+}
+
+impl Cover {
+    pub fn of(forecast: &Forecast, past: &History, demand: Demand, bounds: &Bounds) -> Self {
+        let (peak, largest) = (past.peak(), bounds.largest());
+        let share = BOUNDS_SHARE + (1.0 - BOUNDS_SHARE) * (-past.age() / YOUTH).exp();
+        let scale = peak + share * (cores(largest.cpu) * largest.replicas as f32 - peak).max(0.0);
+        let most = forecast.reach.max(if demand.saturated { OVERLOAD_REACH * demand.work } else { 0.0 });
+        let least = if demand.hidden { BLIND_GROWTH * demand.used } else { demand.work };
+        let cover = |quantiles, price| worth_covering(quantiles, price * scale).min(most).max(least);
+        let near = cover(&forecast.near, LIMIT_PRICE);
+        // With a fixed limit, a spare replica costs all of it.
+        let replica_price = if bounds.min_cpu < bounds.max_cpu { REPLICA_PRICE } else { LIMIT_PRICE };
+        Self {
+            near,
+            bearable: cover(&forecast.near, LIMIT_PRICE / 2.0),
+            far: cover(&forecast.far, replica_price).max(near),
+        }
+    }
+
+    /// The limit for each of `serving` replicas. It is `current` if that is near enough.
+    pub fn limit(&self, serving: f32, current: Millicores, curve: &Curve, bounds: &Bounds) -> Millicores {
+        let least = bounds.smallest().cpu;
+        let most = millicores(curve.widest).min(bounds.largest().cpu).max(least);
+        let needed = curve.limit_for(self.near / serving);
+        if needed * LIMIT_BAND <= cores(least) {
+            return least;
+        }
+        let suffices = curve.capacity(cores(current)) >= self.bearable / serving;
+        if suffices && cores(current) <= needed * LIMIT_BAND {
+            return current;
+        }
+        let steps = millicores(needed * LIMIT_MARGIN).0.div_ceil(LIMIT_STEP);
+        Millicores(steps.saturating_mul(LIMIT_STEP)).clamp(least, most)
+    }
+}
+
 /// The quantile at which more CPU would cost more than the violations that it prevents.
-pub fn worth_covering(quantiles: &Quantiles, price: f32) -> f32 {
+fn worth_covering(quantiles: &Quantiles, price: f32) -> f32 {
     let mut covered = quantiles[0];
     for at in 1..TAILS.len() {
         let step = quantiles[at] - quantiles[at - 1];
@@ -29,44 +85,13 @@ pub fn worth_covering(quantiles: &Quantiles, price: f32) -> f32 {
     covered
 }
 
-/// How many replicas at their widest carry `work`.
-pub fn replicas_for(work: f32, curve: &Curve) -> u32 {
-    (work / curve.full_capacity()).ceil() as u32
-}
-
-/// The limit under which a replica carries `work`. It is `current` if that is near enough.
-pub fn limit_for(work: f32, current: Millicores, curve: &Curve, bounds: &Bounds) -> Millicores {
-    let least = bounds.smallest().cpu;
-    let most = millicores(curve.widest).min(bounds.largest().cpu).max(least);
-    let (mut low, mut high) = (least.0, most.0);
-    while low < high {
-        let middle = low + (high - low) / 2;
-        if curve.capacity(cores(Millicores(middle))) >= work {
-            high = middle;
-        } else {
-            low = middle + 1;
-        }
-    }
-    let needed = cores(Millicores(high));
-    let at_rest = high == least.0 && curve.capacity(cores(least) / LIMIT_BAND) >= work;
-    if at_rest {
-        return least;
-    }
-    if (needed..=needed * LIMIT_BAND).contains(&cores(current)) {
-        return current;
-    }
-    let middle_of_band = millicores(needed * LIMIT_BAND.sqrt()).0;
-    Millicores(middle_of_band.div_ceil(LIMIT_STEP).saturating_mul(LIMIT_STEP)).min(most)
-}
-
 /// Adds replicas at once, and removes them only when they have been spare for a while.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Patience {
-    /// For how many seconds a replica has been spare.
+    replicas: u32,
+    /// For how many seconds one of them has been spare.
     spare_for: f32,
-    /// The most replicas that were of use in that time.
-    most: u32,
 }
 
 impl Patience {
@@ -76,13 +101,15 @@ impl Patience {
 
     /// `seconds` have passed, and a replica must be spare for `wait` seconds.
     pub fn replicas(&mut self, current: u32, work: f32, curve: &Curve, seconds: f32, wait: f32) -> u32 {
-        let of_use = replicas_for(work * KEEP_MARGIN, curve).max(1);
-        if of_use >= current {
-            *self = Self::default();
-            return replicas_for(work, curve).max(current);
+        let of_use = curve.replicas_for(work * KEEP_MARGIN).max(1);
+        if of_use >= current || current != self.replicas {
+            *self = Self { replicas: current, ..Self::default() };
         }
-        self.spare_for += seconds;
-        self.most = self.most.max(of_use);
-        if self.spare_for < wait { current } else { std::mem::take(self).most.min(current) }
+        if of_use >= current {
+            return curve.replicas_for(work).max(current);
+        }
+        // The count starts again only when the replicas change, so advice that is not taken stands.
+        self.spare_for = (self.spare_for + seconds).min(2.0 * wait);
+        if self.spare_for < wait { current } else { of_use }
     }
 }
