@@ -85,7 +85,7 @@ impl Controller {
         let curve = state.response.curve(bounds);
 
         let wait = (WAIT_TICKS * tick).max(WAIT_START_UPS * start_up).min(LONGEST_WAIT);
-        let replicas = state.patience.replicas(current.replicas, cover.far, &curve, seconds, wait);
+        let replicas = state.patience.replicas(current.replicas, &cover, &curve, seconds, wait);
         let replicas = bounds.clamp(Size { replicas, ..current }).replicas;
         let serving = replicas.min(seen.ready) as f32;
         let limit = cover.limit(serving, current.cpu, &curve, bounds);

@@ -22,6 +22,8 @@ const BLIND_GROWTH: f32 = 2.0;
 const OVERLOAD_REACH: f32 = 4.0;
 /// A replica goes only if the others could take this much more than the forecast.
 const KEEP_MARGIN: f32 = 1.2;
+/// A load is calm if fewer replicas could take this multiple of it.
+const CALM_MARGIN: f32 = 3.0;
 /// A limit stays while it is at most this much above the need. Each change is a write to the engine's disk.
 const LIMIT_BAND: f32 = 1.15;
 /// A new limit is this much above the need, rounded up to a step.
@@ -30,6 +32,7 @@ const LIMIT_STEP: u32 = 10;
 
 /// The work that is worth being ready for, over all replicas.
 pub struct Cover {
+    load: f32,
     /// In the next tick.
     pub near: f32,
     /// The least for which the present limit may stay.
@@ -50,6 +53,7 @@ impl Cover {
         // With a fixed limit, a spare replica costs all of it.
         let replica_price = if bounds.min_cpu < bounds.max_cpu { REPLICA_PRICE } else { LIMIT_PRICE };
         Self {
+            load: demand.work,
             near,
             bearable: cover(&forecast.near, LIMIT_PRICE / 2.0),
             far: cover(&forecast.far, replica_price).max(near),
@@ -100,16 +104,13 @@ impl Patience {
     }
 
     /// `seconds` have passed, and a replica must be spare for `wait` seconds.
-    pub fn replicas(&mut self, current: u32, work: f32, curve: &Curve, seconds: f32, wait: f32) -> u32 {
-        let of_use = curve.replicas_for(work * KEEP_MARGIN).max(1);
-        if of_use >= current || current != self.replicas {
-            *self = Self { replicas: current, ..Self::default() };
-        }
-        if of_use >= current {
-            return curve.replicas_for(work).max(current);
-        }
-        // The count starts again only when the replicas change, so advice that is not taken stands.
-        self.spare_for = (self.spare_for + seconds).min(2.0 * wait);
-        if self.spare_for < wait { current } else { of_use }
+    pub fn replicas(&mut self, current: u32, cover: &Cover, curve: &Curve, seconds: f32, wait: f32) -> u32 {
+        let of_use = curve.replicas_for(cover.far * KEEP_MARGIN).max(1);
+        // A calm load starts the count while the forecast is still wary, so that the two waits do not add up.
+        let is_spare = of_use.min(curve.replicas_for(cover.load * CALM_MARGIN)).max(1) < current;
+        let has_grown = current > std::mem::replace(&mut self.replicas, current);
+        self.spare_for = if is_spare && !has_grown { (self.spare_for + seconds).min(wait) } else { 0.0 };
+        let kept = if self.spare_for < wait { current } else { of_use.min(current) };
+        kept.max(curve.replicas_for(cover.far))
     }
 }

@@ -90,7 +90,7 @@ fn a_tenfold_rise_and_fall_is_followed_both_ways_at_any_tick() {
     for tick in [2, 15, 60] {
         let run = Run::of(&scenario(tick), WEB, &steps(&TENFOLD));
         let replicas = [39, 46, 160].map(|at| run.replicas(at));
-        assert!(matches!(replicas, [1, 3.., ..=2]), "tick {tick}: {replicas:?}");
+        assert!(matches!(replicas, [1, 3..=6, 1..=2]), "tick {tick}: {replicas:?}");
         let late = [0..40, 48..100, 100..220].map(|ticks| run.late(ticks));
         assert!(late.iter().all(|&late| late <= 0.05), "tick {tick}: {late:?}");
         assert!(run.cpu(180..220) < 0.75, "tick {tick}: {}", run.cpu(180..220));
@@ -98,12 +98,19 @@ fn a_tenfold_rise_and_fall_is_followed_both_ways_at_any_tick() {
 }
 
 #[test]
-fn a_light_load_returns_to_one_replica_within_two_minutes_of_short_ticks() {
-    let load = steps(&[(8.0, 30), (80.0, 45), (8.0, 61)]);
-    let run = Run::of(&scenario(2), Container { burst: 1.0, ..WEB }, &load);
-    let replicas = [29, 36, 135].map(|at| run.replicas(at));
-    assert!(matches!(replicas, [1, 2.., 1]), "{replicas:?}");
-    assert!(run.late(38..136) <= 0.03, "{}", run.late(38..136));
+fn forty_ticks_after_a_single_rush_one_replica_is_left() {
+    let service = Container { cost: 0.004, idle: 0.002, network: 0.002, burst: 1.0, ..WEB };
+    let mut scenario = scenario(3);
+    scenario.bounds =
+        Bounds { max_replicas: 3, min_cpu: Millicores(100), max_cpu: Millicores(250), ..scenario.bounds };
+    scenario.first = scenario.bounds.smallest();
+    for before in [5, 13, 20, 27, 200] {
+        let run = Run::of(&scenario, service, &steps(&[(6.0, before), (60.0, 10), (6.0, 100)]));
+        assert!(run.replicas(before - 1) == 1 && run.replicas(before + 5) > 1, "{before}");
+        let calm = before + 50..before + 110;
+        assert_eq!(run.mean(calm.clone(), |seen| seen.size.replicas as f32), 1.0, "{before}");
+        assert!(run.cpu(calm.clone()) < 0.2 && run.late(calm) == 0.0, "{before}");
+    }
 }
 
 #[test]
