@@ -1,4 +1,5 @@
 //! Autoscaling: the simulator, the baselines and the shipped forecaster.
+#![allow(clippy::unwrap_used, clippy::panic)]
 
 mod container;
 mod controller;
