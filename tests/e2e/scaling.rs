@@ -46,12 +46,7 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     let (entry, first) = running(&site)?.remove(0);
     let url = [format!("{}work/12", site.gateway(entry).url(8080))];
     let steady = site.client().load(&url, 3)?;
-    let is_small = || {
-        let limits = limits(&site, "web")?;
-        ensure!(matches!(&limits[..], [(id, ..250)] if *id == first.id), "{limits:?}");
-        Ok(())
-    };
-    wait_for("the limit to be cut in place", PATIENCE, is_small)?;
+    wait_for("a first step", PATIENCE, || last_step(&site, "shop/web"))?;
 
     let rush = site.client().load(&url, 27)?;
     wait_for("more replicas to share the load", PATIENCE, || {
@@ -69,6 +64,7 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     wait_for("the service to shrink again", PATIENCE * 4, || {
         let limits = limits(&site, "web")?;
         ensure!(limits.len() < 3 && limits.iter().all(|(_, limit)| *limit < 250), "{limits:?}");
+        ensure!(limits.iter().any(|(id, _)| *id == first.id), "a limit changes in place");
         Ok(())
     })?;
     let failures: Vec<_> = rush.failures.into_iter().chain(steady.finish()?.failures).collect();
@@ -94,18 +90,22 @@ fn a_service_with_no_proxy_is_scaled_on_cpu_or_only_advised_and_the_next_propose
         ensure!(advice["to"]["cpu"].as_u64() < Some(600) && advice["rate"].is_null(), "{advice}");
         Ok(())
     };
-    wait_for("a limit that fits, and advice", PATIENCE, is_sized)?;
+    wait_for("a limit that fits, and advice", PATIENCE * 3, is_sized)?;
     assert_eq!(limits(&site, "advised")?[0].1, 0, "advice changes nothing");
 
     let scaling = || explain(&site, "app/auto").map(|mut it| it["autoscale"].take());
-    let proposer = scaling()?["by"].take();
+    let proposer = wait_for("a lesson", PATIENCE, || {
+        let mut now = scaling()?;
+        ensure!(now["lessons"].as_u64() > Some(0), "{now}");
+        Ok(now["by"].take())
+    })?;
     site.stop_agent(if proposer == "gw1" { 1 } else { 2 })?;
     wait_for("the other gateway to take over", PATIENCE, || {
         let now = scaling()?;
         ensure!(now["by"].is_string() && now["by"] != proposer, "{now}");
-        ensure!(last_step(&site, "app/auto")?["seconds_ago"].as_u64() < Some(2));
         Ok(())
     })?;
+    assert!(scaling()?["lessons"].as_u64() > Some(0), "it starts from what its predecessor had learnt");
 
     let stateful = format!(
         "services: {{db: {{image: '{image}', volumes: [/data], x-covey: {{autoscale: {{replicas: {{max: 2}}}}}}}}}}"

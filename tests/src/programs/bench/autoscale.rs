@@ -12,10 +12,11 @@ use crate::percentile;
 
 const BASE_RATE: u32 = 12;
 const TARGET: Duration = Duration::from_millis(50);
-const STAGE: Duration = Duration::from_secs(15);
-/// The load of each stage, in base rates.
-const STAGES: [u32; 32] =
-    [1, 1, 1, 1, 2, 4, 6, 8, 10, 10, 10, 10, 10, 10, 8, 6, 4, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1];
+const TICK: Duration = Duration::from_secs(5);
+const STAGE: Duration = Duration::from_secs(10);
+/// Loads in base rates, each for so many stages. A new service is watched for 20 ticks before it is cut down.
+const LOADS: [(u32, usize); 11] =
+    [(1, 11), (2, 1), (4, 1), (6, 1), (8, 1), (10, 4), (8, 1), (6, 1), (4, 1), (2, 1), (1, 19)];
 
 pub fn run() -> Result<()> {
     let site = Site::start(4)?;
@@ -23,7 +24,7 @@ pub fn run() -> Result<()> {
     let image = site.registry().push("web:1", &Image::server("1")?)?;
     let compose = format!(
         "services: {{web: {{image: '{image}', ports: [{{published: 8080, target: 80, app_protocol: http}}],
-           x-covey: {{autoscale: {{replicas: {{max: 6}}, cpus: {{min: 0.1, max: 0.4}}, latency: {TARGET:?}}}}}}}}}"
+           x-covey: {{autoscale: {{replicas: {{max: 6}}, cpus: {{min: 0.1, max: 0.4}}, interval: {TICK:?}, latency: {TARGET:?}}}}}}}}}"
     );
     site.deploy("shop", &compose)?.success()?;
     let url = [format!("{}work/5", site.gateway(1).url(8080))];
@@ -33,9 +34,10 @@ pub fn run() -> Result<()> {
         "{:>7} {:>6} {:>8} {:>7} {:>6}  size at its end",
         "seconds", "req/s", "mean ms", "p99 ms", "failed"
     );
+    let stages: Vec<_> = LOADS.into_iter().flat_map(|(level, stages)| vec![level; stages]).collect();
     let (mut over, mut failed, mut sent) = (0, 0, 0);
     let mut load = site.client().load(&url, BASE_RATE)?;
-    for (stage, (&level, &next)) in (1..).zip(STAGES.iter().zip(STAGES.iter().cycle().skip(1))) {
+    for (stage, (&level, &next)) in (1..).zip(stages.iter().zip(stages.iter().cycle().skip(1))) {
         thread::sleep(STAGE);
         let explained: Value =
             serde_json::from_str(&site.covey(&["explain", "shop/web", "--json"])?.success()?)?;
@@ -59,7 +61,7 @@ pub fn run() -> Result<()> {
     }
     println!(
         "\n{over} of {} stages were over the target, and {failed} of {sent} requests failed.",
-        STAGES.len()
+        stages.len()
     );
     Ok(())
 }
