@@ -8,6 +8,7 @@ mod engines;
 mod failover;
 mod files;
 mod images;
+mod jobs;
 mod learning;
 mod placement;
 mod refusals;

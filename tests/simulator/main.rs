@@ -1,6 +1,7 @@
 //! Scenarios for the site simulator. `COVEY_SEEDS=FIRST..END` runs others than the usual seeds.
 
 mod gate;
+mod jobs;
 
 use std::ops::Range;
 

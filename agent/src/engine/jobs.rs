@@ -81,9 +81,13 @@ impl Engine {
         Ok(self.docker.attach_container(id.as_str(), Some(options)).await.map_err(plain)?.input)
     }
 
-    /// From the start until the container ends. Standard output is stream 0, and standard error 1.
-    pub fn output(&self, id: &ContainerId) -> impl Stream<Item = Result<(usize, Bytes)>> + use<> {
-        let options = LogsOptionsBuilder::new().stdout(true).stderr(true).follow(true).build();
+    /// From the start. Standard output is stream 0, and standard error 1.
+    pub fn output(
+        &self,
+        id: &ContainerId,
+        follow: bool,
+    ) -> impl Stream<Item = Result<(usize, Bytes)>> + use<> {
+        let options = LogsOptionsBuilder::new().stdout(true).stderr(true).follow(follow).build();
         self.docker.clone().with_timeout(SLOW).logs(id.as_str(), Some(options)).map(|piece| {
             let piece = piece.map_err(plain)?;
             Ok((usize::from(matches!(piece, LogOutput::StdErr { .. })), piece.into_bytes()))

@@ -26,6 +26,7 @@ type Unsaved = (anyhow::Error, Box<Stored>);
 
 pub struct Dispatcher {
     drivers: Arc<Drivers>,
+    site: Site,
     state: State,
     journal: Journal,
     fetches: Fetches,
@@ -45,6 +46,7 @@ impl Dispatcher {
         let (journal, fetches) = (Journal::new(site), Fetches::default());
         Self {
             drivers,
+            site: site.clone(),
             state,
             journal,
             fetches,
@@ -67,7 +69,9 @@ impl Dispatcher {
                 }
                 return self.journal.broker(index, trouble).then_some(Input::Brokers(connected));
             }
-            Arrival::WantPiece { from, blob, offset, broker } if drivers.members.borrow().contains(&from) => {
+            Arrival::WantPiece { from, blob, offset, broker }
+                if drivers.members.borrow().contains(&from) || self.site.is_operator(&from) =>
+            {
                 tokio::spawn(pieces::answer(
                     drivers.link.clone(),
                     drivers.store.clone(),

@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::names::{JobId, ProjectName, ServiceName};
 use crate::pods::{Badge, Duty, Pod, PodKey};
 use crate::release::Release;
-use crate::spec::{Blob, Platform, Template, Terms};
+use crate::spec::{Blob, Platform, Spec, Template, Terms};
 use crate::trust::{Document, GatewayId, PublicKey, Signed, Site, raw};
 use crate::units::Bytes;
 
@@ -130,6 +130,15 @@ impl fmt::Display for Work {
             Self::Own(release) => f.write_str(release.spec.images().next().map_or("", |image| &image.name)),
             Self::Template { project, name, .. } => write!(f, "{project}/{name}"),
         }
+    }
+}
+
+impl Release {
+    /// For the one template of a job that belongs to no project. It has no vault yet.
+    pub fn of_job(site: PublicKey, spec: Spec) -> Self {
+        let (generation, parent, homes, directions, vault, deltas, is_rollback) = Default::default();
+        let project = ProjectName::of_jobs();
+        Self { site, project, generation, parent, spec, homes, directions, vault, deltas, is_rollback }
     }
 }
 

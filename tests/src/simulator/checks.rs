@@ -65,6 +65,7 @@ impl World {
     }
 
     fn check_outcome(&self) -> Result<()> {
+        self.check_jobs()?;
         let alive = || (0..self.nodes.len()).filter(|node| !self.nodes[*node].is_dead);
         let ids: BTreeSet<_> = alive()
             .map(|node| self.papers_on(node).and_then(|papers| Some(papers.plan.as_ref()?.id())))

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use covey_shared::digest::Digest;
 use covey_shared::gateway::Input;
 use covey_shared::names::ContainerId;
-use covey_shared::pods::{Container, EngineView, State, Step};
+use covey_shared::pods::{Badge, Container, EngineView, State, Step};
 use covey_shared::spec::Restart;
 
 use super::operator::project;
@@ -43,6 +43,12 @@ impl Engine {
             .filter(|container| container.is_active())
             .for_each(|container| end(container, 255));
     }
+}
+
+pub(super) fn created(id: &ContainerId, name: String, badge: Badge) -> Container {
+    let (id, address, last_words) = (id.clone(), Some([172, 18, 0, 2].into()), String::new());
+    let (state, run, health, listening, unlocked) = (State::Created, 0, None, false, false);
+    Container { id, name, badge, state, run, health, address, listening, unlocked, last_words }
 }
 
 fn end(container: &mut Container, code: i64) {
@@ -102,20 +108,7 @@ impl World {
             Step::Create { name, badge, .. } => {
                 let id: ContainerId = format!("c{}", self.scheduled).parse()?;
                 self.scheduled += 1;
-                let address = Some([172, 18, 0, 2].into());
-                let (state, run, health, listening, unlocked) = (State::Created, 0, None, false, false);
-                let container = Container {
-                    id: id.clone(),
-                    name,
-                    badge: *badge,
-                    state,
-                    run,
-                    health,
-                    address,
-                    listening,
-                    unlocked,
-                    last_words: String::new(),
-                };
+                let container = created(&id, name, *badge);
                 engine.containers.insert(id, container);
             }
             Step::Start { container, pod } => {

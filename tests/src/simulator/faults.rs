@@ -42,6 +42,10 @@ pub enum Sabotage {
     Health,
     /// Nobody can ask for what it missed.
     Repair,
+    /// A replayed job seems to come with its reader's epoch.
+    Epoch,
+    /// A gateway that takes a job in is not told that the site has it.
+    Poll,
 }
 
 impl World {
@@ -97,6 +101,7 @@ impl World {
         node.engine.lose_power();
         if self.sabotage == Some(Sabotage::UnsyncedDisk) {
             node.disk.retain(|(written, _)| *written + seconds(30) < self.now || *written < seconds(30));
+            node.shed.files.retain(|_, (written, _)| *written + seconds(30) < self.now);
         }
         self.within(1000..30_000, Event::Boot(at));
     }
@@ -136,6 +141,7 @@ impl World {
     /// False if the message is not to arrive.
     pub(super) fn tamper(&self, message: &mut Message, to: usize) -> bool {
         match message {
+            Message::Job(message) => self.tamper_with_job(message, to),
             Message::WantProject { .. } => return self.sabotage != Some(Sabotage::Repair),
             Message::Project(dossier) if self.rivals => {
                 if let Some(plan) = &mut dossier.plan {

@@ -25,6 +25,7 @@ pub(super) struct Node {
     pub disk: Vec<(Duration, Stored)>,
     pub blobs: BTreeSet<Digest>,
     pub engine: Engine,
+    pub shed: super::jobs::Shed,
     pub agent: Option<Agent>,
     pub record: Option<Record>,
     pub has_power: bool,
@@ -62,6 +63,7 @@ impl Node {
             disk,
             blobs,
             engine,
+            shed: Default::default(),
             agent: None,
             record: None,
             has_power: false,
@@ -125,13 +127,14 @@ impl World {
             monthly_budget: None,
             store_limit: Bytes::mib(1),
             speed: None,
-            jobs: Vec::new(),
+            jobs: node.shed.files.values().map(|(_, entry)| entry.clone()).collect(),
             seed: self.rng.random(),
         };
         // Through JSON, as on a real disk.
         let stored =
             serde_json::from_str(&serde_json::to_string(&node.stored().cloned().unwrap_or_default())?)?;
         node.lives += 1;
+        node.shed.followed.clear();
         node.agent = Some(Agent {
             core: Gateway::new(setup, stored, Advisor::rules_only()),
             started: self.now,
@@ -204,7 +207,9 @@ impl World {
                 agent.fetching.insert(blob.digest);
                 let from = match supplier {
                     Supplier::Neighbour(neighbour) => Some(neighbour.id),
-                    Supplier::Broker(holder) => Some(holder),
+                    Supplier::Broker(holder) => {
+                        Some(holder).filter(|holder| *holder != self.operator.public())
+                    }
                     Supplier::Registry { .. } => None,
                     Supplier::Delta(delta) => {
                         let has_base = |base: &Layer| {
@@ -226,8 +231,9 @@ impl World {
                 let view = node.engine.view();
                 self.feed(at, vec![view])?;
             }
-            Action::Upkeep(_) | Action::Caps(_) | Action::Job(_) | Action::Remember(_) => {}
             Action::KeepEditions(_) | Action::SendDecisions { .. } => {}
+            Action::Upkeep(_) | Action::Caps(_) | Action::Remember(_) => {}
+            Action::Job(action) => self.perform_for_job(at, action),
             Action::Retain(keep) => node.blobs.retain(|blob| keep.contains(blob)),
             Action::Send(..)
             | Action::ShareUplink(_)
@@ -256,6 +262,7 @@ impl World {
                 agent.is_durable = true;
                 return if self.strike_after_write(at) { Ok(()) } else { self.proceed(at) };
             }
+            AgentEvent::Job(action) => self.carry_out_for_job(at, *action)?,
             AgentEvent::Step(step) => self.take_step(at, step)?,
             AgentEvent::Fetch { blob, from, tries } => self.fetch(at, blob, from, tries),
             AgentEvent::Load(tag) => {

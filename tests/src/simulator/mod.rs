@@ -6,6 +6,7 @@ mod checks;
 mod engine;
 mod faults;
 mod gateway;
+mod jobs;
 mod operator;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +51,7 @@ enum Event {
     },
     Boot(usize),
     Fault,
+    Job(jobs::JobEvent),
     /// The operator sends it again until a gateway has it.
     Offer(Box<Dossier>),
 }
@@ -62,6 +64,7 @@ enum AgentEvent {
     Step(Step),
     Fetch { blob: Blob, from: Option<PublicKey>, tries: u32 },
     Load(String),
+    Job(Box<covey_shared::jobs::Action>),
 }
 
 pub struct World {
@@ -82,6 +85,7 @@ pub struct World {
     site: Site,
     operator: Identity,
     nodes: Vec<Node>,
+    jobs: jobs::Jobs,
     /// Links that drop everything, from the first gateway to the second.
     cuts: BTreeSet<(usize, usize)>,
     broker_is_up: bool,
@@ -112,6 +116,7 @@ impl World {
             site,
             operator,
             nodes,
+            jobs: jobs::Jobs::default(),
             cuts: BTreeSet::new(),
             broker_is_up: true,
             latest_data: 0,
@@ -158,6 +163,7 @@ impl World {
             Event::Agent { .. } => {}
             Event::Application { node, container, run } => self.in_container(node, &container, run)?,
             Event::Boot(node) => self.boot(node)?,
+            Event::Job(event) => self.with_jobs(event)?,
             Event::Fault => self.strike()?,
             Event::Offer(dossier) => self.offer(*dossier)?,
         }
@@ -178,6 +184,7 @@ impl World {
     fn publish(&mut self, sender: Option<usize>, audience: Audience, message: &Message) -> Result<()> {
         let from = sender.map_or(self.operator.public(), |sender| self.nodes[sender].id());
         let bytes = postcard::to_allocvec(message)?;
+        self.overhear(from, audience, message)?;
         self.activity += u64::from(!matches!(message, Message::Beat(_)));
         for to in 0..self.nodes.len() {
             let is_addressed = match audience {

@@ -67,7 +67,7 @@ fn deltas(papers: &Papers, spec: &Spec) -> Vec<Delta> {
 }
 
 impl World {
-    fn service(&mut self, name: &str, behaviour: Behaviour) -> Service {
+    pub(super) fn service(&mut self, name: &str, behaviour: Behaviour) -> Service {
         let blob = |what: &str| Blob {
             digest: Digest::of(format!("{what} {name} {behaviour:?}").as_bytes()),
             size: Bytes(1000),

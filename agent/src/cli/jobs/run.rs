@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use covey_oci::Store;
 use covey_project::Draft;
 use covey_shared::jobs::{Ending, JobKey, Parcel, Task, Work};
-use covey_shared::names::{JobId, ProjectName};
+use covey_shared::names::JobId;
 use covey_shared::release::Release;
 use covey_shared::spec::Terms;
 use covey_shared::trust::Signed;
@@ -201,18 +201,7 @@ impl Run {
         let mut spec = draft.finish(images, &session.home.salt())?.spec;
         spec.jobs.values_mut().for_each(|template| template.terms.cloud &= !self.no_cloud);
         let terms = spec.jobs.values().next().map(|template| template.terms).unwrap_or_default();
-        let mut release = Release {
-            site: session.home.site.id(),
-            project: ProjectName::of_jobs(),
-            generation: 0,
-            parent: None,
-            spec,
-            homes: BTreeMap::new(),
-            directions: 0,
-            vault: Vec::new(),
-            deltas: Vec::new(),
-            is_rollback: false,
-        };
+        let mut release = Release::of_job(session.home.site.id(), spec);
         release.vault = session.seal(&release, &BTreeMap::new())?;
         Ok((
             Work::Own(Signed::new(&release, &session.home.identity).context("the job cannot be sent")?),

@@ -134,8 +134,21 @@ impl Follower {
         self.drivers.guests.with_cpu(engine.stop_job(id)).await
     }
 
+    /// An engine that follows a log can miss its last lines, so it is read once more after the end.
     async fn follow(&self, engine: &Engine, id: &ContainerId) -> Result<()> {
-        let mut batches = pin!(engine.output(id).ready_chunks(BATCH));
+        let (mut wait, mut copy) = (pin!(engine.wait(id)), pin!(self.copy(engine, id, true)));
+        tokio::select! {
+            () = &mut wait => {}
+            copied = &mut copy => {
+                copied?;
+                wait.await;
+            }
+        }
+        self.copy(engine, id, false).await
+    }
+
+    async fn copy(&self, engine: &Engine, id: &ContainerId, follow: bool) -> Result<()> {
+        let (mut batches, mut offsets) = (pin!(engine.output(id, follow).ready_chunks(BATCH)), [0; 2]);
         while let Some(batch) = batches.next().await {
             let mut pieces = [Vec::new(), Vec::new()];
             for line in batch {
@@ -143,16 +156,14 @@ impl Follower {
                 pieces[stream].extend_from_slice(&bytes);
             }
             let live = self.live.clone();
-            spawn_blocking(move || live.spool.lock().append(pieces))
-                .await?
-                .context("cannot keep its output")?;
+            let written = spawn_blocking(move || live.spool.lock().write(offsets, pieces));
+            offsets = written.await?.context("cannot keep its output")?;
             self.drivers.jobs.runs.send_modify(|_| ());
             if self.live.spool.lock().has_overflowed {
                 self.live.stop.notify_one();
                 break;
             }
         }
-        engine.wait(id).await;
         Ok(())
     }
 

@@ -35,8 +35,12 @@ impl Spool {
         Self { streams: [(); 2].map(stream), room: limit.0, has_overflowed: false }
     }
 
-    pub fn append(&mut self, pieces: [Vec<u8>; 2]) -> io::Result<()> {
-        for (stream, piece) in self.streams.iter_mut().zip(pieces) {
+    /// Skips what it has already. Returns the offsets after the pieces.
+    pub fn write(&mut self, mut offsets: [u64; 2], pieces: [Vec<u8>; 2]) -> io::Result<[u64; 2]> {
+        for ((stream, offset), piece) in self.streams.iter_mut().zip(&mut offsets).zip(pieces) {
+            let known = stream.length.saturating_sub(*offset).min(piece.len() as u64);
+            *offset += piece.len() as u64;
+            let piece = &piece[known as usize..];
             let kept = &piece[..self.room.min(piece.len() as u64) as usize];
             self.has_overflowed |= kept.len() < piece.len();
             stream.file.seek(SeekFrom::End(0))?;
@@ -45,7 +49,7 @@ impl Spool {
             stream.length += kept.len() as u64;
             self.room -= kept.len() as u64;
         }
-        Ok(())
+        Ok(offsets)
     }
 
     pub fn has_more(&self, offsets: [u64; 2]) -> bool {

@@ -27,7 +27,7 @@ pub(super) struct Held {
     failed_saves: Backoff,
     pub is_whole: bool,
     pub peers: BTreeMap<GatewayId, Peer>,
-    /// It had ended before this start. A holder that does not know will ask.
+    /// Its end has been told, or came before this start. A holder that does not know will ask.
     is_old_news: bool,
     pub lead: Lead,
     pub askers: Askers,
@@ -191,6 +191,11 @@ impl Held {
     /// The leader tells every holder, and the others tell the leader.
     fn tell(&mut self, key: JobKey, scene: &mut Scene) {
         let (me, stamp) = (scene.context.me(), self.state().stamp());
+        let is_content =
+            |peer: &Peer| !peer.awaits_receipt && peer.has.is_some_and(|has| has.stamp.has_ended);
+        if self.is_old_news && self.peers.values().all(is_content) {
+            return;
+        }
         let mut readers = BTreeSet::new();
         if !self.is_old_news {
             let (leader, is_holder) = (self.leader(scene), self.state().holders().any(|id| id == me));
@@ -202,6 +207,7 @@ impl Held {
         };
         readers.extend(self.peers.iter().filter(|(_, peer)| has_asked(peer)).map(|(id, _)| *id));
         readers.retain(|id| *id != me && !self.is_in_step(*id, scene));
+        self.is_old_news |= stamp.has_ended && readers.is_empty();
 
         let copy =
             Receipt { incarnation: scene.context.own.version.incarnation, stamp, is_whole: self.is_whole };

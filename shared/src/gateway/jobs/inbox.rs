@@ -13,6 +13,8 @@ use crate::trust::{GatewayId, PublicKey, Unchecked};
 use crate::units::Time;
 use crate::wire::Audience;
 
+const ASKED_ABOUT: usize = 256;
+
 impl Gateway {
     /// True if it could change a decision.
     pub(in crate::gateway) fn hear_of_jobs(&mut self, from: PublicKey, message: Message, now: Time) -> bool {
@@ -130,6 +132,8 @@ impl Jobs {
             // What the asker said before it took the job in no longer holds.
             pending.poll = Some(Poll::new(&mut self.rng));
         }
+        self.intake.asked_about.push_front(key);
+        self.intake.asked_about.truncate(ASKED_ABOUT);
         Some(Message::Known { key, nonce, state: None })
     }
 

@@ -1,6 +1,6 @@
 //! Takes jobs in from operators and devices, once it is known that the site does not have them already.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rand::Rng;
@@ -32,6 +32,8 @@ pub(super) struct Intake {
     pub pending: BTreeMap<JobKey, Pending>,
     rates: BTreeMap<(DeviceName, ProjectName, ServiceName), Allowance>,
     refusals: BTreeMap<DeviceName, Allowance>,
+    /// Ids that others have asked about. An order that calls its id fresh may be late, and sent again elsewhere.
+    pub asked_about: VecDeque<JobKey>,
     /// What the doors were last worked out from.
     doors_for: Vec<(Digest, bool)>,
 }
@@ -103,6 +105,7 @@ impl Jobs {
         if self.unended().count() >= LONGEST_QUEUE {
             return Err(Rejection::QueueFull(LONGEST_QUEUE as u32));
         }
+        let is_fresh = is_fresh && !self.intake.asked_about.contains(&job.key());
         let poll = (!is_fresh).then(|| Poll::new(&mut self.rng));
         self.intake.pending.insert(job.key(), Pending { job, payload, asker, since, poll });
         Ok(())
