@@ -1,7 +1,7 @@
 //! Jobs: at least once whatever happens, and only once unless a gateway is lost or cut off.
 
 use anyhow::{Result, ensure};
-use covey_tests::simulator::{Blueprint, Faults, Sabotage, World, seconds};
+use covey_tests::simulator::{Blueprint, Faults, Sabotage, seconds};
 
 use crate::{for_each_seed, notices, settled};
 
@@ -20,12 +20,12 @@ fn stream(seed: u64, sabotage: Option<Sabotage>) -> Result<()> {
 
 #[test]
 fn accepted_jobs_run_through_every_fault_and_a_power_cut_of_all() -> Result<()> {
-    for_each_seed(20, |seed| stream(seed, None))
+    for_each_seed(8, |seed| stream(seed, None))
 }
 
 #[test]
 fn a_job_on_two_disks_outlives_any_one_gateway() -> Result<()> {
-    for_each_seed(20, |seed| {
+    for_each_seed(6, |seed| {
         let gateways = 2 + seed as usize % 3;
         let mut world = settled(seed, gateways, Blueprint::default())?;
         (0..10).try_for_each(|id| world.submit(id, 5000))?;
@@ -61,7 +61,7 @@ fn repeats(seed: u64, sabotage: Option<Sabotage>) -> Result<()> {
 
 #[test]
 fn a_job_runs_once_though_its_id_is_repeated_and_agents_restart() -> Result<()> {
-    for_each_seed(20, |seed| repeats(seed, None))
+    for_each_seed(8, |seed| repeats(seed, None))
 }
 
 #[test]

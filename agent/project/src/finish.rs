@@ -9,6 +9,7 @@ use covey_shared::spec::{AnonymousVolume, Condition, Image, Join, Platform};
 use serde_json::Value;
 
 use crate::service::{Outline, health, ports};
+use crate::templates::Sketch;
 use crate::{Draft, Packed};
 
 /// For each platform of the site's gateways, an image and its OCI config.
@@ -48,10 +49,13 @@ impl Draft {
             config.set("HostConfig", host);
             service.container.create = config.into();
             service.images = variants.into_iter().map(|(platform, (image, _))| (platform, image)).collect();
-            match self.sketches.remove(&name) {
-                Some(sketch) => drop(self.spec.jobs.insert(name, sketch.finish(service, salt))),
-                None => drop(self.spec.services.insert(name, service)),
-            }
+            self.spec.services.insert(name, service);
+        }
+        let take =
+            |(name, sketch): (ServiceName, Sketch)| Some((self.spec.services.remove(&name)?, name, sketch));
+        for (service, name, sketch) in self.sketches.into_iter().filter_map(take).collect::<Vec<_>>() {
+            let template = sketch.finish(service, &self.spec, salt);
+            self.spec.jobs.insert(name, template);
         }
         Ok(Packed { spec: self.spec, blobs: self.blobs, secrets })
     }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use covey_compose::Error;
 use covey_shared::jobs::{Credentials, Parcel};
 use covey_shared::names::{DeviceName, ServiceName};
-use covey_shared::spec::{Access, Opening, Service, Storage, Template, Terms};
+use covey_shared::spec::{Access, Content, Opening, Service, Spec, Storage, Template, Terms};
 use covey_shared::units::Bytes;
 use serde_json::json;
 
@@ -48,6 +48,7 @@ const REFUSED: [(&str, &str); 8] = [
 pub struct Sketch {
     template: Template,
     devices: Vec<DeviceName>,
+    cloud: Option<bool>,
 }
 
 /// `None` for a service that is no template.
@@ -82,25 +83,25 @@ pub fn read(key: &Key, outline: &mut Outline) -> Result<Option<Sketch>, Error> {
         rate: rate(&job.at("rate"))?.unwrap_or(usual.rate),
         queue: count(&job.at("queue"), 1, LONGEST_QUEUE)?.unwrap_or(usual.queue),
     };
-    let terms = terms(&job, outline, !devices.is_empty())?;
+    let terms = terms(&job, !devices.is_empty())?;
+    let cloud = job.at("cloud").parse("true or false")?;
     let grace = job.at("grace").duration()?.unwrap_or(GRACE).min(Terms::LONGEST);
-    Ok(Some(Sketch { template: Template { service: Service::default(), terms, opening, grace }, devices }))
+    Ok(Some(Sketch {
+        template: Template { service: Service::default(), terms, opening, grace },
+        devices,
+        cloud,
+    }))
 }
 
-fn terms(job: &Key, outline: &Outline, is_open: bool) -> Result<Terms, Error> {
-    let (usual, service) = (Terms::default(), &outline.service);
+fn terms(job: &Key, is_open: bool) -> Result<Terms, Error> {
+    let usual = Terms::default();
     let largest = if is_open { Opening::LARGEST_PAYLOAD } else { Parcel::LARGEST };
-    // Secrets leave the site only on request, and a gateway's paths and hardware cannot.
-    let is_local = !outline.files.is_empty()
-        || service.hardware
-        || service.storage.iter().any(|(storage, _)| matches!(storage, Storage::Bind(_)));
     Ok(Terms {
         timeout: time(&job.at("timeout"))?.unwrap_or(usual.timeout),
         queue_timeout: time(&job.at("queue_timeout"))?.unwrap_or(usual.queue_timeout),
         retries: count(&job.at("retries"), 0, Terms::MOST_RETRIES)?.unwrap_or(usual.retries),
         max_output: size(&job.at("max_output"), largest)?.unwrap_or(usual.max_output.min(largest)),
-        cloud: job.at("cloud").parse("true or false")?.unwrap_or(!is_local),
-        urgent: false,
+        ..usual
     })
 }
 
@@ -150,9 +151,15 @@ pub fn check(
 }
 
 impl Sketch {
-    pub fn finish(mut self, mut service: Service, salt: &[u8; 32]) -> Template {
+    pub fn finish(mut self, mut service: Service, spec: &Spec, salt: &[u8; 32]) -> Template {
         // The engine makes the image's volumes, and removes them with the container.
         service.container.anonymous_volumes.clear();
+        // Secrets leave the site only on request, and its services, paths and hardware are out of the cloud's reach.
+        let is_local = service.container.files.iter().any(|file| matches!(file.content, Content::Secret(_)))
+            || service.hardware
+            || service.storage.iter().any(|(storage, _)| matches!(storage, Storage::Bind(_)))
+            || spec.shares_a_network(&service);
+        self.template.terms.cloud = self.cloud.unwrap_or(!is_local);
         let pass = |device: DeviceName| (device.clone(), Credentials::derive(salt, &device).pass);
         self.template.opening.devices = self.devices.into_iter().map(pass).collect();
         Template { service, ..self.template }

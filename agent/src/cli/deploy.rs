@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use covey_compose::Project;
 use covey_project::Draft;
-use covey_shared::placement::{Fact, facts_of, has_data};
+use covey_shared::placement::{Fact, facts_of, has_data, is_eligible};
 use covey_shared::release::Release;
 use covey_shared::spec::Copies;
 use covey_shared::trust::Member;
@@ -75,7 +75,7 @@ impl Deploy {
             None => session.survey(&BTreeSet::new()).await?,
         }
         let registries = registries();
-        let told = self.on.as_deref().map(|gateway| session.gateway_named(gateway)).transpose()?;
+        let told = self.on.as_deref().map(|gateway| session.host_named(gateway)).transpose()?;
         let is_wanted = |member: &&Member| !member.cloud || draft.has_templates();
         let platforms =
             session.roster.members().filter(is_wanted).map(|member| member.platform.clone()).collect();
@@ -117,6 +117,7 @@ impl Deploy {
         let (mut release, placement) =
             planned.map_err(|problem| problems::explain(problem, &name, &session.roster, Some(&file)))?;
         self.remark_on_homes(&session, &release);
+        remark_on_templates(&session, &release);
         release.vault = session.seal(&release, &packed.secrets)?;
         session.add_deltas(&mut release, &placement, (self.deltas, self.effort), &registries).await;
         let release = session.sign(&release, self.now)?;
@@ -195,6 +196,17 @@ impl Deploy {
                 }
                 _ => {}
             }
+        }
+    }
+}
+
+/// Not an error, since the gateway that can run one may be away, or yet to join.
+fn remark_on_templates(session: &Session, release: &Release) {
+    for (name, template) in &release.spec.jobs {
+        let refusals =
+            session.gateways().into_iter().map(|record| is_eligible(&template.group(name), record).err());
+        if let Some([first, ..]) = refusals.collect::<Option<Vec<_>>>().as_deref() {
+            note(format_args!("no live gateway can run jobs of {name}: {first}"));
         }
     }
 }

@@ -65,7 +65,7 @@ impl Move {
             _ => Some(seat.gateway),
         };
         let seats: Vec<_> = seats.iter().filter_map(at).collect();
-        let to = session.gateway_named(&self.gateway)?;
+        let to = session.host_named(&self.gateway)?;
         let from = self.origin(&session, &seats, to)?;
         let names = (session.roster.name(&from), session.roster.name(&to));
         let copies = |gateway| seats.iter().filter(|seat| **seat == gateway).count();

@@ -119,13 +119,6 @@ impl Link {
         }
     }
 
-    /// For a device, which has none of the site's keys.
-    pub fn publish_in_the_clear(&self, broker: usize, topic: String, payload: Vec<u8>) {
-        if let Some(client) = self.0.state.lock().clients.get(&broker) {
-            let _ = client.try_publish(topic, QoS::AtLeastOnce, false, payload);
-        }
-    }
-
     pub fn watch(&self, gateways: BTreeSet<GatewayId>) {
         let wanted: BTreeSet<_> = self.0.envelope.filters(gateways.into_iter()).into_iter().collect();
         let mut state = self.0.state.lock();

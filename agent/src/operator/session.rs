@@ -149,6 +149,15 @@ impl Session {
         }
     }
 
+    /// Like [`Self::gateway_named`], for a service's new place.
+    pub fn host_named(&self, name: &str) -> Result<GatewayId> {
+        let id = self.gateway_named(name)?;
+        if self.roster.get(&id).is_some_and(|member| member.cloud) {
+            bail!("{name} is a cloud agent, and takes only jobs");
+        }
+        Ok(id)
+    }
+
     pub fn ask_for_reports(&mut self, facts: &BTreeSet<Fact>) {
         self.send(&Message::Survey { nonce: self.nonce, facts: facts.clone(), roster: self.roster.digest() });
     }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use covey_oci::{Registries, Store};
 use covey_proxy::Proxy;
-use covey_shared::gateway::{Action, Gateway, Input, Setup};
+use covey_shared::gateway::{Action, Gateway, Input, Setup, Stored};
 use covey_shared::models::Advisor;
 use covey_shared::names::{ContainerId, ProjectName};
 use covey_shared::pods::Pod;
@@ -105,10 +105,22 @@ pub async fn run(settings: Settings, state: State, token: Option<Token>) -> Resu
     }
 }
 
+/// The site holds a cloud agent to its word, so it stays one without the flag.
+fn is_cloud(settings: &Settings, stored: &Stored, me: GatewayId) -> Result<bool> {
+    let mut applied = stored.projects.values().filter_map(|ledger| ledger.applied.as_ref());
+    if settings.cloud && applied.any(|applied| !applied.duties.is_empty()) {
+        bail!(
+            "this gateway runs services, and a cloud agent runs none\n  help: join with an empty state folder"
+        );
+    }
+    Ok(settings.cloud || stored.roster.get(&me).is_some_and(|member| member.cloud))
+}
+
 async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result<()> {
     let name = settings.name()?;
     let Enrolled { site, identity, enrolment, platform } = state.enrol(token, &settings).await?;
     let stored = state.load()?;
+    let cloud = is_cloud(&settings, &stored, identity.public())?;
     // Each proxied connection takes two.
     let limit = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -153,7 +165,6 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
     tokio::spawn(guests::run(drivers.clone()));
     tokio::spawn(upkeep::start(drivers.clone()));
     // A cloud agent opens no port, and all that it says and hears goes through the brokers.
-    let cloud = settings.cloud;
     if !cloud {
         network::start(&drivers, &site, name.clone());
         tokio::spawn(jobs::serve(drivers.clone(), site.clone(), identity.public()));

@@ -20,6 +20,10 @@ impl Gateway {
         self.actions.push(Action::Send(Audience::One(to), message));
     }
 
+    fn is_cloud(&self, key: &PublicKey) -> bool {
+        self.roster.get(key).is_some_and(|member| member.cloud)
+    }
+
     /// True if it could change a decision.
     pub(super) fn hear(&mut self, from: PublicKey, message: Message, now: Time) -> bool {
         let (is_member, is_operator) = (self.roster.get(&from).is_some(), self.setup.site.is_operator(&from));
@@ -57,6 +61,7 @@ impl Gateway {
             Message::WantRoster if is_member => {
                 self.reply(from, Message::Roster(self.roster.members().cloned().collect()))
             }
+            Message::Project(_) | Message::Scale(..) if self.is_cloud(&from) => return false,
             Message::Project(dossier) if is_member || is_operator => self.hear_dossier(*dossier),
             Message::WantProject { project, have } if is_member || is_operator => {
                 if let Some(known) = self.projects.get(&project) {
@@ -105,7 +110,7 @@ impl Gateway {
         true
     }
 
-    fn hear_record(&mut self, record: Record, now: Time) -> bool {
+    fn hear_record(&mut self, mut record: Record, now: Time) -> bool {
         match self.roster.admit(&self.setup.site, &record.member) {
             Ok(false) => {}
             Ok(true) => self.actions.push(Action::Tell(Event::Enrolled(record.member.name.to_string()))),
@@ -114,6 +119,7 @@ impl Gateway {
                 return false;
             }
         }
+        record.member.cloud = self.is_cloud(&record.id());
         if let Some(last) = record.lost.get(&self.me).filter(|last| self.voice.published.version <= **last) {
             // The state folder may have been restored from a backup.
             if last.incarnation > self.record.version.incarnation || *last > self.voice.published.version {
@@ -151,7 +157,7 @@ impl Gateway {
     /// Asks a gateway that holds something newer of a project for it.
     pub(super) fn catch_up(&mut self, clock: &Clock) {
         let mut ahead = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for record in self.members.live() {
+        for record in self.members.live().filter(|record| !record.member.cloud) {
             for (name, status) in record.projects.iter().filter(|(_, status)| status.target.is_some()) {
                 let project = self
                     .projects

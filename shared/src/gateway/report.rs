@@ -87,7 +87,7 @@ impl Gateway {
         self.record.readings = Readings {
             speed: self.setup.speed.or(by_clock),
             link: self.supplies.fetches.link(),
-            queued: self.supplies.fetches.queued(),
+            queued: if self.jobs.is_fetching_ahead() { Bytes(0) } else { self.supplies.fetches.queued() },
             round_trip: self.members.round_trip,
             images: tags.filter_map(|tag| Image::prefix_in(tag)).collect(),
         };

@@ -89,6 +89,11 @@ impl Fetches {
         self.attempts.is_empty()
     }
 
+    /// Whether anything has asked for a blob in this round so far.
+    pub fn is_in_demand(&self) -> bool {
+        self.attempts.values().any(|attempt| attempt.wanted)
+    }
+
     /// Per second.
     pub fn link(&self) -> Option<Bytes> {
         self.rates.fastest()

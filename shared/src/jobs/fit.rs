@@ -9,6 +9,8 @@ use crate::models::Advisor;
 use crate::names::ProjectName;
 use crate::placement::{Refusal, Room, Tenure, admit, is_eligible, policy};
 use crate::pods::Wait;
+use crate::rollout::policy::{Host, Stage, steer};
+use crate::rollout::{Plan, Standing};
 use crate::slack::demand;
 use crate::spec::Class;
 use crate::trust::GatewayId;
@@ -48,6 +50,14 @@ pub enum Unfit {
     RoomElsewhere,
     #[error("it is kept for a job that has waited longer")]
     Promised,
+    #[error("a rollout is under way, and would be held up less by a job elsewhere")]
+    Steered,
+    #[error("it cannot write to its disk")]
+    CannotWrite,
+    #[error("it has just turned the job down")]
+    TurnedDown,
+    #[error("the job could not start there: {0}")]
+    Unable(String),
 }
 
 /// A gateway, with the jobs that are on their way to it and not in its record yet.
@@ -62,6 +72,8 @@ pub struct Applicant<'a> {
     pub task: &'a Task,
     pub recipe: Recipe<'a>,
     pub evictions: u32,
+    /// Gateways that have had their try.
+    pub barred: &'a [(GatewayId, Unfit)],
 }
 
 /// How well a job would be housed, the best last.
@@ -72,6 +84,17 @@ enum Lodging {
     Loose,
     Slack,
     Reserved,
+}
+
+/// A gateway that may take a job, the class that the job would have there, and what is free.
+type Allowed<'a> = (&'a Record, Class, Resources);
+
+/// What is known of a job besides what it asks for.
+pub struct Outlook<'a> {
+    pub life: Option<Duration>,
+    pub popularity: f32,
+    /// Of its project, while one is under way.
+    pub rollout: Option<&'a Plan>,
 }
 
 pub struct Placing {
@@ -104,6 +127,9 @@ impl Applicant<'_> {
     fn lodge(&self, vacancy: &Vacancy) -> Result<(Class, Lodging, Resources), Unfit> {
         let (record, Recipe { release, name, template }) = (vacancy.record, self.recipe);
         self.is_eligible(record)?;
+        if let Some((_, why)) = self.barred.iter().find(|(gateway, _)| *gateway == record.id()) {
+            return Err(why.clone());
+        }
         self.is_open(vacancy)?;
         let no_project = ProjectName::of_jobs();
         let mut room = Room::new(record, &no_project);
@@ -128,6 +154,7 @@ impl Applicant<'_> {
             |status: &ProjectStatus| matches!(status.progress, Some((_, Phase::Waiting(Wait::Jobs))));
         Err(match () {
             () if record.upkeep.is_draining() => Unfit::Draining,
+            () if record.jobs.cannot_write => Unfit::CannotWrite,
             () if !record.engine_up => Unfit::EngineDown,
             () if project.is_some_and(lacks) => Unfit::NoProject,
             () if project.is_some_and(|project| record.jobs.closed.contains(project)) => Unfit::Switching,
@@ -143,25 +170,23 @@ impl Applicant<'_> {
         &self,
         vacancies: &[Vacancy],
         from: &Record,
-        (life, popularity): (Option<Duration>, f32),
+        Outlook { life, popularity, rollout }: Outlook,
         advisor: &Advisor,
     ) -> Result<Placing, Vec<(GatewayId, Unfit)>> {
         let service = &self.recipe.template.service;
-        let lodgings: Vec<_> = vacancies.iter().map(|vacancy| self.lodge(vacancy)).collect();
-        let best = lodgings.iter().flatten().map(|(_, lodging, _)| *lodging).max();
-        let (mut verdicts, mut berths, mut candidates) = (Vec::new(), Vec::new(), Vec::new());
-        for (Vacancy { record, .. }, lodging) in vacancies.iter().zip(lodgings) {
-            match lodging {
-                Ok((class, lodging, free)) if Some(lodging) == best => {
-                    berths.push(Berth { runner: record.id(), class, reservation: service.reservation });
-                    candidates.push(record.candidate([service], free, Some(from)));
-                }
-                Ok((_, Lodging::Cloud, _)) => verdicts.push((record.id(), Unfit::SiteHasRoom)),
-                Ok(_) if best == Some(Lodging::Slack) => verdicts.push((record.id(), Unfit::SlackElsewhere)),
-                Ok(_) => verdicts.push((record.id(), Unfit::RoomElsewhere)),
-                Err(unfit) => verdicts.push((record.id(), unfit)),
-            }
+        let (mut allowed, mut verdicts) = self.best_housed(vacancies);
+        if let Some(steered) = rollout.and_then(|plan| self.steer(plan, &allowed)) {
+            let passed_over = allowed.extract_if(.., |(record, ..)| record.id() != steered);
+            verdicts.extend(passed_over.map(|(record, ..)| (record.id(), Unfit::Steered)));
         }
+        let berth = |(record, class, _): &Allowed| Berth {
+            runner: record.id(),
+            class: *class,
+            reservation: service.reservation,
+        };
+        let berths: Vec<_> = allowed.iter().map(berth).collect();
+        let candidates: Vec<_> =
+            allowed.iter().map(|(record, _, free)| record.candidate([service], *free, Some(from))).collect();
         let input = self.task.input.size();
         let work = policy::Work { demand: demand(service), duration: life, input, popularity };
         let chosen = policy::choose(&work, &candidates, advisor);
@@ -175,6 +200,38 @@ impl Applicant<'_> {
         let verdicts = (berths.iter().map(|berth| berth.runner).zip(scores))
             .chain(verdicts.into_iter().map(|(gateway, unfit)| (gateway, Err(unfit))));
         Ok(Placing { berth, choice: Choice { by: decision.by, verdicts: verdicts.collect() }, decision })
+    }
+
+    /// The gateways that would house it best, and why not each of the others.
+    fn best_housed<'a>(&self, vacancies: &[Vacancy<'a>]) -> (Vec<Allowed<'a>>, Vec<(GatewayId, Unfit)>) {
+        let lodgings: Vec<_> = vacancies.iter().map(|vacancy| self.lodge(vacancy)).collect();
+        let best = lodgings.iter().flatten().map(|(_, lodging, _)| *lodging).max();
+        let (mut allowed, mut verdicts) = (Vec::new(), Vec::new());
+        for (Vacancy { record, .. }, lodging) in vacancies.iter().zip(lodgings) {
+            match lodging {
+                Ok((class, lodging, free)) if Some(lodging) == best => allowed.push((*record, class, free)),
+                Ok((_, Lodging::Cloud, _)) => verdicts.push((record.id(), Unfit::SiteHasRoom)),
+                Ok(_) if best == Some(Lodging::Slack) => verdicts.push((record.id(), Unfit::SlackElsewhere)),
+                Ok(_) => verdicts.push((record.id(), Unfit::RoomElsewhere)),
+                Err(unfit) => verdicts.push((record.id(), unfit)),
+            }
+        }
+        (allowed, verdicts)
+    }
+
+    /// Towards the gateways that a rollout has passed, so that it need not wait for the job.
+    fn steer(&self, plan: &Plan, allowed: &[Allowed]) -> Option<GatewayId> {
+        let host = |(record, _, free): &Allowed| {
+            let stage = match Standing::of(record, &self.recipe.release.project, plan, &[]) {
+                standing if standing.is_settled() => Stage::Updated,
+                standing if standing.is_switching() => Stage::Switching,
+                _ => Stage::Waiting,
+            };
+            Host { stage, capacity: record.profile.capacity, free: *free, speed: record.readings.speed }
+        };
+        let hosts: Vec<_> = allowed.iter().map(host).collect();
+        let (record, ..) = allowed.get(steer(demand(&self.recipe.template.service), &hosts)?)?;
+        Some(record.id())
     }
 }
 

@@ -100,6 +100,8 @@ pub enum Rejection {
     BadId,
     #[error("the gateway cannot hear the rest of the site")]
     CutOff,
+    #[error("the gateway cannot write to its disk")]
+    CannotWrite,
 }
 
 #[derive(Debug)]

@@ -14,7 +14,7 @@ use crate::units::{Bytes, Resources};
 /// A job's file on a gateway.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// The order in which this gateway got its jobs.
+    /// The order in which this gateway got its jobs, or heard of their ends.
     pub serial: u64,
     pub job: Job,
     pub state: State,
@@ -32,6 +32,9 @@ pub struct State {
     pub has_arrived: bool,
     pub losses: u32,
     pub evictions: u32,
+    /// The gateways on which it could not start, and why.
+    #[serde(default)]
+    pub unable: Vec<(GatewayId, String)>,
     /// Of the latest attempt.
     pub choice: Option<Choice>,
 }
@@ -64,9 +67,20 @@ pub struct Stamp {
 
 impl State {
     pub fn new(keeper: GatewayId, has_arrived: bool) -> Self {
-        let (attempt, round, losses, evictions) = Default::default();
+        let (attempt, round, losses, evictions, unable) = Default::default();
         let (stage, keepers) = (Stage::Queued, vec![keeper]);
-        Self { stage, attempt, round, author: keeper, keepers, has_arrived, losses, evictions, choice: None }
+        Self {
+            stage,
+            attempt,
+            round,
+            author: keeper,
+            keepers,
+            has_arrived,
+            losses,
+            evictions,
+            unable,
+            choice: None,
+        }
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -125,6 +139,13 @@ pub enum Ending {
     Lost,
     #[error("could not start: {0}")]
     Failed(String),
+}
+
+impl Ending {
+    /// Whether an engine's reason for not starting a container is that its command cannot be run.
+    pub fn blames_the_command(reason: &str) -> bool {
+        reason.contains("executable file") || reason.contains("exec: ")
+    }
 }
 
 /// Each live gateway's score, of which the highest wins, or why it got none.

@@ -9,6 +9,7 @@ use super::{Berth, JobKey, RunId};
 use crate::names::ProjectName;
 use crate::placement::{Claims, NOMINAL};
 use crate::spec::Class;
+use crate::wire::Record;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -21,6 +22,8 @@ pub struct Status {
     pub closed: BTreeSet<ProjectName>,
     /// An elastic job that it leads has no place, so gateways should tell their slack.
     pub awaits_slack: bool,
+    /// A job's file could not be written, so it keeps and runs none until one can.
+    pub cannot_write: bool,
     /// It is draining, and another gateway has yet to take over a job that it keeps.
     pub is_handing_over: bool,
 }
@@ -58,6 +61,12 @@ impl Status {
 
     pub fn claims(&self) -> Claims {
         Berth::claims(self.running.iter().map(|running| &running.berth))
+    }
+}
+
+impl Record {
+    pub fn can_keep_jobs(&self) -> bool {
+        !self.member.cloud && !self.upkeep.is_draining() && !self.jobs.cannot_write
     }
 }
 

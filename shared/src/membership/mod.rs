@@ -130,7 +130,11 @@ impl Members {
     /// True if it is news.
     pub fn hear_record(&mut self, record: Record, now: Time) -> bool {
         let id = record.id();
-        let verdicts = self.live().map(|other| &other.lost).chain([&self.lost]);
+        let verdicts = self
+            .live()
+            .filter(|other| may_judge(other, &record))
+            .map(|other| &other.lost)
+            .chain([&self.lost]);
         let overruled = verdicts.filter_map(|lost| lost.get(&id)).any(|last| record.version <= *last);
         if let Some(known) = self.known.get_mut(&id).filter(|known| record.version <= known.record.version) {
             // An answer to our hello repeats what we had.
@@ -144,7 +148,10 @@ impl Members {
             return false;
         }
         for (gateway, version) in &record.lost {
-            if let Some(known) = self.known.get_mut(gateway).filter(|known| known.record.version <= *version)
+            if let Some(known) = self
+                .known
+                .get_mut(gateway)
+                .filter(|known| known.record.version <= *version && may_judge(&record, &known.record))
             {
                 known.live_since = None;
             }
@@ -242,7 +249,8 @@ impl Members {
     }
 
     pub fn rewatch(&mut self, now: Time) {
-        let next = neighbours(self.me, self.live().map(Record::id));
+        let mut next = neighbours(self.me, self.live().map(Record::id));
+        next.extend(neighbours(self.me, self.live().filter(|record| !record.member.cloud).map(Record::id)));
         if next.iter().eq(self.watched.keys()) {
             return;
         }
@@ -264,6 +272,11 @@ impl Members {
             view ^ hasher.finish().prefix()
         })
     }
+}
+
+/// A cloud agent finds every gateway silent whenever the site's uplink is down.
+fn may_judge(judge: &Record, accused: &Record) -> bool {
+    !judge.member.cloud || accused.member.cloud
 }
 
 fn short(id: &GatewayId) -> u64 {

@@ -37,6 +37,13 @@ impl Spec {
     /// Whether the agent answers for the project's service names.
     pub fn has_spread_services(&self) -> bool {
         self.services.values().any(|service| service.spread)
+            || self.jobs.values().any(|template| self.shares_a_network(&template.service))
+    }
+
+    /// With one of the services.
+    pub fn shares_a_network(&self, job: &Service) -> bool {
+        let mut networks = self.services.values().flat_map(|service| &service.container.networks);
+        networks.any(|(theirs, _)| job.container.networks.iter().any(|(ours, _)| ours == theirs))
     }
 
     pub fn images(&self) -> impl Iterator<Item = &Image> {

@@ -15,7 +15,7 @@ pub struct Member {
     pub enrolment: Enrolment,
     pub name: GatewayName,
     pub platform: Platform,
-    /// It is outside the site, and takes only jobs.
+    /// It is outside the site, and takes only jobs. A key that has said so once is held to it.
     #[serde(default)]
     pub cloud: bool,
 }
@@ -38,7 +38,7 @@ impl Roster {
         if let Some(known) = self.0.get_mut(&enrolment.gateway) {
             known.name.clone_from(&member.name);
             known.platform.clone_from(&member.platform);
-            known.cloud = member.cloud;
+            known.cloud |= member.cloud;
             return Ok(false);
         }
         if !enrolment.is_valid(site) {

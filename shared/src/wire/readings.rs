@@ -58,11 +58,7 @@ impl Record {
     }
 
     pub fn upgrade(&self) -> Upgrade {
-        match () {
-            () if self.upkeep.is_draining() => Upgrade::Next,
-            () if self.upkeep.is_due() => Upgrade::Due,
-            () => Upgrade::None,
-        }
+        if self.upkeep.is_due() { Upgrade::Next } else { Upgrade::None }
     }
 
     fn round_trip(&self, other: &Self) -> Option<Duration> {

@@ -1,7 +1,7 @@
 //! `covey run` and `covey jobs`, as someone who knows Docker would use them.
 
 use anyhow::{Result, ensure};
-use covey_tests::rig::wait_for;
+use covey_tests::rig::{Engine, Rig, wait_for};
 use covey_tests::site::Site;
 use rustix::process::Signal;
 
@@ -10,6 +10,34 @@ use super::*;
 #[track_caller]
 fn assert_fails(outcome: &Outcome, code: i32, words: &str) {
     assert!(outcome.status.code() == Some(code) && outcome.stderr.contains(words), "{outcome:?}");
+}
+
+fn bytes_come_back_unchanged(site: &Site, image: &str, gateway: &str) -> Result<()> {
+    for length in [10, 700_000] {
+        let (input, flags) = (noise(1, length), format!("-i --on {gateway}"));
+        let output = with_input(site, &arguments(&flags, image, "tee /proc/self/fd/2"), &input)?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let lengths = [output.stdout.len(), output.stderr.len()];
+        ensure!(output.stdout == input && output.stderr == input, "{length} bytes came back as {lengths:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_job_runs_on_podman_and_on_the_containerd_store() -> Result<()> {
+    let site = Site::on(Rig::with_engines(&[Engine::Podman, Engine::DockerOnContainerd])?).start()?;
+    let image = busybox(&site)?;
+    for gateway in ["gw1", "gw2"] {
+        bytes_come_back_unchanged(&site, &image, gateway).context(gateway)?;
+        assert_fails(&run(&site, &format!("--on {gateway}"), &image, "echo oops >&2; exit 7")?, 7, "oops");
+        assert_fails(&site.covey(&["run", "--on", gateway, &image, "nonesuch"])?, 127, "not found");
+        assert_fails(
+            &run(&site, &format!("--on {gateway} --timeout 1s"), &image, "sleep 60")?,
+            124,
+            "timed out",
+        );
+    }
+    Ok(())
 }
 
 #[test]
@@ -25,12 +53,7 @@ fn a_job_has_its_input_its_two_outputs_and_its_exit_code() -> Result<()> {
     assert_eq!((outcome.status.code(), &*outcome.stdout, &*outcome.stderr), (Some(7), awkward, "oops\n"));
     assert_eq!(run(&site, "", &image, "cat; echo no input")?.success()?, "no input\n");
 
-    for length in [10, 700_000] {
-        let input = noise(1, length);
-        let output = with_input(&site, &arguments("-i", &image, "tee /proc/self/fd/2"), &input)?;
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        assert!(output.stdout == input && output.stderr == input, "{length} bytes came back changed");
-    }
+    bytes_come_back_unchanged(&site, &image, "gw2")?;
 
     assert_fails(&site.covey(&["run", &image, "nonesuch"])?, 127, "not found");
     assert_fails(&run(&site, "--timeout 1s", &image, "sleep 60")?, 124, "timed out");

@@ -87,12 +87,16 @@ fn a_device_gets_results_and_refusals_and_reaches_nothing_else() -> Result<()> {
     let site = Site::start(2)?;
     let (image, web) = (busybox(&site)?, site.registry().push("web:1", &Image::server("1")?)?);
     let with_web = |devices| {
-        let web = format!("services:\n  web: {{image: '{web}', deploy: {{replicas: 1, {QUICK}}}}}");
+        let web = format!("services:\n  web: {{image: '{web}', deploy: {{{QUICK}}}}}");
         project(&image, devices).replace("services:", &web)
     };
     assert_refused(&deploy(&site, &with_web("camera").replace("4/h", "often"))?, &["rate", "60/m"]);
     deploy(&site, &with_web("camera, meter"))?.success()?;
+    // A job reaches a service from the gateway that is not its home.
+    let home = format!("gw{}", crate::host_of(&site, "web")?);
+    site.covey(&["drain", &home])?.success()?;
     assert!(site.covey(&["run", "--template", "app/private"])?.success()?.starts_with("1 "));
+    site.covey(&["undrain", &home])?.success()?;
 
     let (camera, meter) = (Device::new(&site, "camera", 1)?, Device::new(&site, "meter", 2)?);
     let (replies, meters_replies) = (camera.listen("camera")?, meter.listen("meter")?);

@@ -124,3 +124,25 @@ fn a_drained_gateway_finishes_its_job_and_passes_its_queue_on() -> Result<()> {
         site.covey(&["jobs", "result", &format!("waiting-{number}")])?.success().map(drop)
     })
 }
+
+#[test]
+fn a_gateway_that_cannot_start_a_job_or_write_its_file_is_passed_over() -> Result<()> {
+    let site = Site::on(Rig::up(3)?).env(1, "COVEY_SPEED", "50").start()?;
+    let image = busybox(&site)?;
+    // Only on the fastest gateway is this a file, under which the engine cannot make a folder.
+    site.gateway(1).run(&["touch", "/srv/odd"])?;
+    let flags = "--duration 1h -v /srv/odd/folder:/data";
+    run(&site, &format!("--id moved {flags}"), &image, "true")?.success()?;
+    assert!(site.covey(&["jobs", "show", "moved"])?.success()?.contains("could not start there"));
+    let nowhere = run(&site, &format!("--on gw1 {flags}"), &image, "true")?;
+    assert!(nowhere.status.code() == Some(125) && nowhere.stderr.contains("not a directory"), "{nowhere:?}");
+
+    let folder = site.state_dir(1).join("jobs");
+    fs::remove_dir_all(&folder)?;
+    fs::write(&folder, "")?;
+    for id in ["a", "b", "c", "d"] {
+        run(&site, &format!("--id {id} --duration 1h"), &image, "true")?.success()?;
+        assert_ne!(job(&site, id)?["gateway"], "gw1");
+    }
+    Ok(())
+}

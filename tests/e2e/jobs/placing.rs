@@ -32,6 +32,15 @@ fn a_cloud_agent_takes_only_the_jobs_that_no_gateway_has_room_for() -> Result<()
     };
     service("100m")?.success()?;
     assert_eq!(hosts_of(&site, "web")?, [1]);
+    assert_refused(
+        &site.operator().deploy_with(
+            "db",
+            &format!("services: {{db: {{image: '{image}'}}}}"),
+            &[],
+            &["--on", "gw2"],
+        )?,
+        &["takes only jobs"],
+    );
     assert_eq!(site.gateway(2).run(&["ss", "-Hltn", "not", "src", "127.0.0.0/8"])?, "");
 
     run(&site, &format!("-d --id first -m 800m {SRV}"), &image, &until("first"))?.success()?;
@@ -62,7 +71,7 @@ fn an_elastic_job_lives_in_a_rigid_ones_slack_and_runs_again_after_an_eviction()
     let hold =
         |size: &str, name| format!("dd if=/dev/zero bs={size} count=1 2>/dev/null | ({})", until(name));
     let script = format!("{}; {}", until("grow"), hold("225M", "shrink"));
-    run(&site, &format!("-d --id rigid -m 250m {SRV}"), &image, &script)?.success()?;
+    run(&site, &format!("-d --id rigid --cpus 1 -m 250m {SRV}"), &image, &script)?.success()?;
     let script = format!("echo begun; {}", hold("40M", "shrink"));
     let mut elastic =
         start(&site, "elastic", &format!("--id guest --elastic -m 64m {SRV}"), &image, &script)?;

@@ -5,6 +5,7 @@ mod container;
 mod refusals;
 mod shipping;
 mod site;
+mod templates;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -124,7 +124,7 @@ fn exit_as(view: &View) -> Result<()> {
         Ending::OutOfMemory => KILLED,
         Ending::TimedOut | Ending::Expired(_) => TIMED_OUT,
         Ending::Cancelled => INTERRUPTED,
-        Ending::Failed(why) if why.contains("executable file") || why.contains("exec: ") => {
+        Ending::Failed(why) if Ending::blames_the_command(why) => {
             if why.contains("not found") || why.contains("no such file") { NOT_FOUND } else { CANNOT_EXECUTE }
         }
         Ending::Failed(_) | Ending::Lost | Ending::TooMuchOutput(_) => OWN_ERROR,

@@ -73,8 +73,9 @@ impl Session {
     pub async fn submit(&mut self, task: Task, mut is_fresh: bool) -> Result<View> {
         let key = JobKey::of_operator(&task.id);
         let mut gateways: Vec<_> = self.records.values().filter(|record| !record.member.cloud).collect();
-        gateways.sort_by_key(|record| (record.upkeep.is_draining(), weight(&key.0, &record.id())));
+        gateways.sort_by_key(|record| (!record.can_keep_jobs(), weight(&key.0, &record.id())));
         let mut epochs: Vec<_> = gateways.iter().map(|record| (record.id(), record.jobs.epoch)).collect();
+        let gateways = epochs.len();
         for send in 0..SENDS {
             let turn = (send / SENDS_TO_ONE).checked_rem(epochs.len());
             let (gateway, epoch) = turn.map(|at| &mut epochs[at]).context("only cloud agents are live")?;
@@ -97,6 +98,11 @@ impl Session {
                     Some((from, Message::Rejected(about, why))) if from == *gateway => match why {
                         Rejection::Stale { epoch: current } if about == key => {
                             *epoch = current;
+                            break;
+                        }
+                        Rejection::CannotWrite
+                            if about == key && send + SENDS_TO_ONE < gateways * SENDS_TO_ONE =>
+                        {
                             break;
                         }
                         Rejection::Unfit(reasons) if about == key => {

@@ -11,9 +11,11 @@ use futures_util::TryStreamExt;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::mqtt::{Request, requests};
+use crate::mqtt::Request;
+use crate::mqtt::requests::Exchange;
 use crate::run::Drivers;
 
+const UNSENT_REPLIES: usize = 128;
 const LISTEN_AGAIN: Duration = Duration::from_secs(5);
 
 pub async fn serve(drivers: Arc<Drivers>, site: Site, me: GatewayId) {
@@ -22,7 +24,11 @@ pub async fn serve(drivers: Arc<Drivers>, site: Site, me: GatewayId) {
     for (index, broker) in site.charter.brokers.iter().enumerate() {
         if matches!(broker, Broker::Outside { .. }) {
             let doors = drivers.jobs.doors.subscribe();
-            tokio::spawn(requests::listen(site.clone(), (index, me), doors, sender.clone()));
+            let (outbox, replies) = mpsc::channel(UNSENT_REPLIES);
+            drivers.jobs.outboxes.lock().insert(index, outbox);
+            tokio::spawn(
+                Exchange { site: site.clone(), index, me, requests: sender.clone() }.keep(doors, replies),
+            );
         }
     }
     tokio::spawn(keep_door(drivers.clone(), sender));
@@ -62,7 +68,14 @@ pub(super) async fn answer(
 ) -> Result<()> {
     let publish = |kind, payload: Vec<u8>| match via {
         Via::Door => drivers.jobs.door.publish(&address.topic(kind), payload.into()),
-        Via::Broker(index) => drivers.link.publish_in_the_clear(index, address.topic(kind), payload),
+        Via::Broker(index) => {
+            drivers
+                .jobs
+                .outboxes
+                .lock()
+                .get(&index)
+                .map(|outbox| outbox.try_send((address.topic(kind), payload)));
+        }
     };
     if let Some(result) = result {
         publish("result", drivers.unpack(&result).await?.try_collect::<Vec<_>>().await?.concat());

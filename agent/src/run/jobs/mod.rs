@@ -17,7 +17,7 @@ use covey_shared::trust::PublicKey;
 use covey_shared::wire::{self, Audience};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_blocking;
 
 pub(super) use self::devices::serve;
@@ -41,6 +41,8 @@ pub(super) struct Jobs {
     pins: Mutex<Vec<(Instant, Digest)>>,
     doors: watch::Sender<Doors>,
     door: crate::mqtt::door::Door,
+    /// For replies through each outside broker.
+    outboxes: Mutex<BTreeMap<usize, mpsc::Sender<crate::mqtt::requests::Publication>>>,
 }
 
 /// A run that a task is following.
@@ -51,8 +53,8 @@ struct Live {
 
 impl Jobs {
     pub fn new(folder: Folder) -> Self {
-        let (runs, interrupted, pins, doors, door) = Default::default();
-        Self { folder, runs, interrupted, pins, doors, door }
+        let (runs, interrupted, pins, doors, door, outboxes) = Default::default();
+        Self { folder, runs, interrupted, pins, doors, door, outboxes }
     }
 
     /// Outputs that the core may not know of yet, and so cannot have asked to keep.

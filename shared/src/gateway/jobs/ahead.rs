@@ -87,9 +87,16 @@ impl Jobs {
         kept
     }
 
+    pub fn is_fetching_ahead(&self) -> bool {
+        self.ahead.fetching.is_some()
+    }
+
     pub(super) fn fetch_ahead(&mut self, scene: &mut Scene) {
         let (context, own) = (scene.context, scene.context.own);
-        let Some(engine) = context.engine.filter(|_| !own.member.cloud && !own.upkeep.is_draining()) else {
+        // A copy that is not asked for again is called off, so work that needs the link has it at once.
+        let is_free =
+            !own.member.cloud && !own.upkeep.is_draining() && !scene.supplies.fetches.is_in_demand();
+        let Some(engine) = context.engine.filter(|_| is_free) else {
             return self.ahead.fetching = None;
         };
         let prospects = self.prospects(engine, scene);
@@ -136,7 +143,8 @@ impl Jobs {
                     can_send,
                 })
             };
-            let holders: Vec<_> = others.iter().filter_map(holder).collect();
+            let holders: Vec<_> =
+                others.iter().filter(|it| !it.upkeep.is_draining()).filter_map(holder).collect();
             let can_come = missing.is_empty() || holders.iter().any(|holder| holder.can_send);
             can_come.then(|| Prospect { recipe, image, kind: work.kind(), missing, holders })
         };

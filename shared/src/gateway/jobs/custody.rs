@@ -11,6 +11,7 @@ use crate::jobs::{Action, Ending, Entry, Job, JobKey, Message, Outcome, Receipt,
 use crate::spec::{Blob, Origin};
 use crate::trust::GatewayId;
 use crate::units::Time;
+use crate::wire::Record;
 
 /// Ended jobs that a gateway remembers, and how many more it lets pile up before it forgets the oldest.
 const REMEMBERED: usize = 512;
@@ -130,6 +131,30 @@ impl Held {
         }
     }
 
+    /// Of a cloud agent's state, only how the run that it was given has ended.
+    pub fn take_report(&mut self, me: GatewayId, runner: GatewayId, theirs: State) {
+        let is_its_run = self.state().berth().is_some_and(|berth| berth.runner == runner);
+        if is_its_run && theirs.attempt == self.state().attempt && theirs.berth().is_none() {
+            self.amend(me, |state| {
+                (state.stage, state.round) = (theirs.stage, state.round.max(theirs.round));
+                (state.losses, state.evictions) = (theirs.losses, theirs.evictions);
+                state.unable.extend(theirs.unable.into_iter().filter(|(gateway, _)| *gateway == runner));
+            });
+        }
+    }
+
+    /// It could not start here. Another gateway gets a try, unless the fault is plainly the job's own.
+    pub fn fail(&mut self, me: GatewayId, reason: String) {
+        let has_retries = self.state().unable.len() < self.entry.job.task().terms.retries as usize;
+        if Ending::blames_the_command(&reason) || !has_retries {
+            return self.end(me, Ending::Failed(reason));
+        }
+        self.amend(me, |state| {
+            state.stage = Stage::Queued;
+            state.unable.push((me, reason));
+        });
+    }
+
     pub fn saved(&mut self, stamp: Option<Stamp>, now: Time) {
         self.is_saving = false;
         match stamp {
@@ -141,7 +166,9 @@ impl Held {
     /// The first live keeper. With none, the runner or whoever else has the job stands in.
     pub fn leader(&self, scene: &Scene) -> Option<GatewayId> {
         let mut line = self.state().holders().chain([scene.context.me()]);
-        line.find(|id| scene.record(*id).is_some_and(|record| !record.member.cloud))
+        line.find(|id| {
+            scene.record(*id).is_some_and(|record| !record.member.cloud && !record.jobs.cannot_write)
+        })
     }
 
     /// Whether a live gateway is known to have this very state. One that has restarted may have moved on.
@@ -188,27 +215,34 @@ impl Held {
         scene.supplies.fetch_parcel(blob, operator, scene.context, scene.actions)
     }
 
-    /// The leader tells every holder, and the others tell the leader.
+    /// Who must still hear of this state. The leader tells every holder, and the others tell the leader.
+    fn readers(&self, scene: &Scene) -> BTreeSet<GatewayId> {
+        let (me, state, mut readers) = (scene.context.me(), self.state(), BTreeSet::new());
+        let is_holder = |gateway| state.holders().any(|id| id == gateway);
+        if !self.is_old_news {
+            let (leader, is_leaving) = (self.leader(scene), !is_holder(me) && self.is_open());
+            readers.extend(state.holders().filter(|_| leader == Some(me) || is_leaving).chain(leader));
+        }
+        for (id, peer) in &self.peers {
+            let older = peer.has.map(|has| has.stamp).filter(|theirs| *theirs < state.stamp());
+            // One that has lost its part, or waits for an end, may count on this gateway alone to say so.
+            let is_left_behind = older.is_some_and(|it| !it.has_ended) && !(is_holder(*id) && self.is_open());
+            readers.extend(
+                (peer.watches || is_left_behind || (peer.awaits_receipt && older.is_some())).then_some(id),
+            );
+        }
+        readers.retain(|id| *id != me && !self.is_in_step(*id, scene));
+        readers
+    }
+
     fn tell(&mut self, key: JobKey, scene: &mut Scene) {
-        let (me, stamp) = (scene.context.me(), self.state().stamp());
         let is_content =
-            |peer: &Peer| !peer.awaits_receipt && peer.has.is_some_and(|has| has.stamp.has_ended);
+            |peer: &Peer| !peer.awaits_receipt && peer.has.map_or(!peer.watches, |has| has.stamp.has_ended);
         if self.is_old_news && self.peers.values().all(is_content) {
             return;
         }
-        let mut readers = BTreeSet::new();
-        if !self.is_old_news {
-            let (leader, is_holder) = (self.leader(scene), self.state().holders().any(|id| id == me));
-            let is_leaving = !is_holder && self.is_open();
-            readers.extend(self.state().holders().filter(|_| leader == Some(me) || is_leaving).chain(leader));
-        }
-        let has_asked = |peer: &Peer| {
-            peer.watches || (peer.awaits_receipt && peer.has.is_some_and(|has| has.stamp < stamp))
-        };
-        readers.extend(self.peers.iter().filter(|(_, peer)| has_asked(peer)).map(|(id, _)| *id));
-        readers.retain(|id| *id != me && !self.is_in_step(*id, scene));
+        let (readers, stamp) = (self.readers(scene), self.state().stamp());
         self.is_old_news |= stamp.has_ended && readers.is_empty();
-
         let copy =
             Receipt { incarnation: scene.context.own.version.incarnation, stamp, is_whole: self.is_whole };
         for record in readers.into_iter().filter_map(|id| scene.record(id)).collect::<Vec<_>>() {
@@ -262,6 +296,11 @@ impl Jobs {
             if held.gather(scene) {
                 held.peers.values_mut().for_each(|peer| peer.awaits_receipt |= peer.has.is_some());
             }
+            // Jobs are forgotten in the order in which they ended.
+            if !held.is_open() && !held.is_saving && held.on_disk.is_none_or(|stamp| !stamp.has_ended) {
+                self.serial += 1;
+                held.entry.serial = self.serial;
+            }
             held.save(scene);
             if held.is_durable() {
                 held.tell(*key, scene);
@@ -282,6 +321,16 @@ impl Jobs {
                 keys.extend(ended.into_iter().skip(REMEMBERED).map(|(key, _)| *key));
             }
         }
+        // Nobody has heard of these from this gateway, and their submitters will try another.
+        let is_stuck = |held: &Held| {
+            held.failed_saves.failures > 0
+                && !held.is_saving
+                && held.on_disk.is_none()
+                && held.peers.is_empty()
+        };
+        if scene.gateways().any(|other| other.id() != self.me && other.can_keep_jobs()) {
+            keys.extend(self.held.iter().filter(|(_, held)| is_stuck(held)).map(|(key, _)| *key));
+        }
         if !keys.is_empty() {
             self.held.retain(|key, _| !keys.contains(key));
             self.turn_epoch();
@@ -291,9 +340,8 @@ impl Jobs {
 
     /// Whether a job would have a copy less if this gateway went down now, and need not.
     pub(super) fn is_handing_over(&self, scene: &Scene) -> bool {
-        let can_take =
-            |id: &&GatewayId| scene.record(**id).is_some_and(|record| !record.upkeep.is_draining());
-        let takers = scene.gateways().filter(|record| !record.upkeep.is_draining()).take(2).count();
+        let can_take = |id: &&GatewayId| scene.record(**id).is_some_and(Record::can_keep_jobs);
+        let takers = scene.gateways().filter(|record| record.can_keep_jobs()).take(2).count();
         let is_safe = |held: &Held| {
             let has_it = |id: &&GatewayId| {
                 // Only the leader hears from all. It lets a keeper go once the others have the job.

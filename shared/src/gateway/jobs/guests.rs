@@ -32,7 +32,10 @@ impl Run {
     }
 
     pub(super) fn yield_if_evicted(&mut self, scene: &mut Scene) {
-        if matches!(self.lodging(scene), Some(Lodging::Queued(Some(_)))) {
+        let Some(Lodging::Queued(eviction)) = self.lodging(scene) else { return };
+        // With no eviction it has lost its seat while starting, or has just ended by itself.
+        let containers = scene.context.containers(&ProjectName::of_jobs());
+        if eviction.is_some() || containers.iter().any(|it| it.badge.pod == self.id.pod() && it.is_active()) {
             self.stop(Halt::Evicted, scene);
         }
     }

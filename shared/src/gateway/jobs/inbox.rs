@@ -6,9 +6,7 @@ use super::answers::Asker;
 use super::intake::Poll;
 use super::{Jobs, Projects, recipe};
 use crate::gateway::{self, Gateway};
-use crate::jobs::{
-    Action, Ending, Input, Job, JobKey, Message, Order, Receipt, Rejection, Stage, State, Work,
-};
+use crate::jobs::{Action, Ending, Input, Job, JobKey, Message, Order, Receipt, Rejection, State, Work};
 use crate::trust::{GatewayId, PublicKey, Unchecked};
 use crate::units::Time;
 use crate::wire::Audience;
@@ -53,10 +51,15 @@ impl Gateway {
                 None
             }
             Message::Sync { key, job, state, copy, watches } if is_peer => {
-                let job = job.filter(|(epoch, job)| {
-                    is_gateway && *epoch == jobs.epoch && job.key() == key && job.is_genuine(&self.setup.site)
-                });
-                jobs.hear_sync(from, key, (job.map(|(_, job)| *job), *state, copy, watches), is_gateway, now)
+                if is_gateway {
+                    let site = &self.setup.site;
+                    let job = job.filter(|(epoch, job)| {
+                        *epoch == jobs.epoch && job.key() == key && job.is_genuine(site)
+                    });
+                    jobs.hear_sync(from, key, (job.map(|(_, job)| *job), *state, copy, watches), now)
+                } else {
+                    jobs.hear_cloud(from, key, *state, copy)
+                }
             }
             Message::Synced(key, copy) if is_peer => {
                 if let Some(peer) = jobs.held.get_mut(&key).and_then(|held| held.peers.get_mut(&from)) {
@@ -95,6 +98,7 @@ impl Gateway {
         let jobs = &mut self.jobs;
         match input {
             Input::Saved { key, stamp } => {
+                jobs.failed_write = stamp.is_none().then_some(now);
                 jobs.held.get_mut(&key).map(|held| held.saved(stamp, now)).is_some()
             }
             Input::Started { run: id, ran } => {
@@ -146,10 +150,11 @@ impl Jobs {
     ) {
         let poll = match self.held.get_mut(&key) {
             Some(held) => {
-                state
-                    .filter(|state| is_gateway || is_a_runners_word(from, state))
-                    .into_iter()
-                    .for_each(|state| held.merge(state));
+                match state {
+                    Some(state) if is_gateway => held.merge(state),
+                    Some(state) => held.take_report(self.me, from, state),
+                    None => {}
+                }
                 held.lead.poll.as_mut()
             }
             None => self.intake.pending.get_mut(&key).and_then(|pending| pending.poll.as_mut()),
@@ -164,7 +169,6 @@ impl Jobs {
         from: GatewayId,
         key: JobKey,
         (job, state, copy, watches): (Option<Job>, State, Receipt, bool),
-        is_gateway: bool,
         now: Time,
     ) -> Option<Message> {
         let held = match (self.held.get_mut(&key), job) {
@@ -172,13 +176,25 @@ impl Jobs {
             (None, Some(job)) => self.hold(job, state.clone(), now),
             (None, None) => return Some(Message::Synced(key, None)),
         };
-        if is_gateway || (held.entry.job.task().terms.cloud && is_a_runners_word(from, &state)) {
-            held.merge(state);
-        }
+        held.merge(state);
         let peer = held.peers.entry(from).or_default();
         (peer.has, peer.awaits_receipt) = (peer.has.max(Some(copy)), true);
         peer.watches |= watches;
         None
+    }
+
+    /// A cloud agent brings no job, and is told only of those that may overflow. What it says in vain is
+    /// confirmed all the same, or it would say it for ever.
+    fn hear_cloud(&mut self, from: GatewayId, key: JobKey, state: State, copy: Receipt) -> Option<Message> {
+        let echo = Message::Synced(key, Some(Receipt { incarnation: u64::MAX, is_whole: true, ..copy }));
+        let Some(held) = self.held.get_mut(&key).filter(|held| held.entry.job.task().terms.cloud) else {
+            return Some(echo);
+        };
+        held.take_report(self.me, from, state);
+        let (ours, peer) = (held.entry.state.stamp(), held.peers.entry(from).or_default());
+        peer.has = peer.has.max(Some(Receipt { stamp: copy.stamp.min(ours), ..copy }));
+        peer.awaits_receipt = copy.stamp <= ours;
+        (copy.stamp > ours).then_some(echo)
     }
 
     pub(super) fn learn_of_run(
@@ -193,9 +209,4 @@ impl Jobs {
             self.history.count(&recipe.template.service, now);
         }
     }
-}
-
-/// A cloud agent can speak of its own run, and place nothing on a gateway.
-fn is_a_runners_word(from: GatewayId, state: &State) -> bool {
-    state.stage == Stage::Queued || state.runner() == Some(from)
 }

@@ -8,6 +8,7 @@ use rand::Rng;
 use super::answers::Asker;
 use super::custody::{Retry, luggage};
 use super::{Absent, Jobs, Projects, Scene, recipe};
+use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::gateway;
 use crate::jobs::{
@@ -102,6 +103,9 @@ impl Jobs {
         is_fresh: bool,
         since: Time,
     ) -> Result<(), Rejection> {
+        if self.cannot_write(&Clock::at(since)) {
+            return Err(Rejection::CannotWrite);
+        }
         if self.unended().count() >= LONGEST_QUEUE {
             return Err(Rejection::QueueFull(LONGEST_QUEUE as u32));
         }
@@ -222,7 +226,7 @@ impl Jobs {
         let listens = |project: &ProjectName| {
             let rank = |record: &&Record| {
                 let has_it = record.projects.get(project).is_some_and(|status| status.plan.is_some());
-                (has_it, !record.upkeep.is_draining(), weight(project.as_str().as_bytes(), &record.id()))
+                (has_it, record.can_keep_jobs(), weight(project.as_str().as_bytes(), &record.id()))
             };
             scene.is_informed
                 && scene.gateways().max_by_key(rank).is_some_and(|record| record.id() == self.me)
@@ -256,7 +260,7 @@ impl Jobs {
 
 /// A gateway that is away may be the one that can.
 fn can_ever_run(task: &Task, recipe: Recipe, scene: &Scene) -> Result<(), Rejection> {
-    let applicant = Applicant { task, recipe, evictions: 0 };
+    let applicant = Applicant { task, recipe, evictions: 0, barred: &[] };
     let refusals = scene.everyone().map(|record| Some((record.id(), applicant.is_eligible(record).err()?)));
     match refusals.collect() {
         Some(refusals) if !scene.some_away => Err(Rejection::Unfit(refusals)),

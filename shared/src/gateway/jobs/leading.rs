@@ -10,11 +10,15 @@ use super::runs::is_open_to;
 use super::{Absent, Jobs, Scene, recipe};
 use crate::clock::Backoff;
 use crate::digest::Digest;
-use crate::jobs::{Applicant, Ending, History, JobKey, Placing, Stage, Unfit, Vacancy};
+use crate::jobs::{
+    Applicant, Berth, Ending, History, JobKey, Outlook, Placing, Stage, State, Unfit, Vacancy,
+};
 use crate::membership::weight;
 use crate::placement::policy;
+use crate::rollout::Verdict;
 use crate::trust::GatewayId;
 use crate::units::{Bytes, Time};
+use crate::wire::Record;
 
 /// How long a runner that is taken for lost gets to come back with its job still running.
 const RETURN: Duration = Duration::from_secs(5);
@@ -22,7 +26,6 @@ const RETURN: Duration = Duration::from_secs(5);
 const STALL: Duration = Duration::from_secs(120);
 /// After this, later jobs no longer pass a job that is waiting for room.
 const OVERTAKING: Duration = Duration::from_secs(30);
-const LONGEST_PAUSE_DOUBLINGS: u32 = 4;
 
 pub(super) type Refusals = Vec<(GatewayId, Unfit)>;
 
@@ -32,10 +35,12 @@ pub(super) struct Lead {
     pub has_polled: bool,
     pub poll: Option<Poll>,
     pub refusals: Refusals,
-    /// The attempt after which it began to wait for a gateway, and when.
+    /// Since when it has been waiting, after so many losses and evictions.
     waiting: Option<(u32, Time)>,
-    /// Between attempts, so that a gateway that turns it down is not asked again at once.
-    pause: Backoff,
+    /// Its runner, and since when that has been lost.
+    runner: Option<(GatewayId, Option<Time>)>,
+    /// Gateways that gave it back, and are not asked again at once.
+    shunned: BTreeMap<GatewayId, Backoff>,
     /// The last attempt that a runner's record showed. The loss of an earlier one costs no retry.
     seen_running: u32,
     arrived: Option<(Bytes, Time)>,
@@ -46,6 +51,30 @@ impl Lead {
     pub fn begin(&mut self) {
         self.has_polled = true;
     }
+
+    /// Since when the job has needed a gateway, if it needs one now.
+    fn need(&mut self, state: &State, scene: &Scene) -> Option<Time> {
+        let (now, setbacks) = (scene.now(), state.losses.saturating_add(state.evictions));
+        let Some(Berth { runner, .. }) = state.berth() else {
+            self.runner
+                .take()
+                .into_iter()
+                .for_each(|(last, _)| self.shunned.entry(last).or_default().fail(now));
+            let waiting = self.waiting.filter(|(after, _)| *after == setbacks);
+            return Some(self.waiting.insert(waiting.unwrap_or((setbacks, now))).1);
+        };
+        let is_lost = scene.record(runner).is_none_or(|record| !record.engine_up || record.jobs.cannot_write);
+        let lost_before = self.runner.filter(|(known, _)| *known == runner).and_then(|(_, since)| since);
+        let since = is_lost.then(|| lost_before.unwrap_or(now));
+        self.runner = Some((runner, since));
+        since.filter(|since| scene.context.clock.reached(*since + RETURN))
+    }
+}
+
+/// Why a job is not placed.
+enum Setback {
+    Waits(Refusals),
+    Fails(String),
 }
 
 /// One round of placing, oldest job first.
@@ -63,7 +92,8 @@ impl Jobs {
                 let retries = held.state().losses + held.state().evictions;
                 let has_run =
                     held.state().outcome().is_some_and(|end| matches!(end.ending, Ending::Exited(_)));
-                let decision = held.lead.decision.take().filter(|_| has_run);
+                let decision =
+                    held.lead.decision.take().filter(|(choice, _)| has_run && choice.rows.len() > 1);
                 let learnt =
                     decision.map(|(choice, at)| choice.record((scene.now() - at).as_secs_f32(), retries));
                 scene.actions.extend(learnt.map(crate::gateway::Action::Remember));
@@ -74,7 +104,8 @@ impl Jobs {
                 held.lead.seen_running = running.run.attempt;
             }
             if held.leader(scene) != Some(self.me) || !scene.is_informed {
-                (held.lead.has_polled, held.lead.poll, held.lead.waiting) = (false, None, None);
+                (held.lead.has_polled, held.lead.poll, held.lead.waiting, held.lead.runner) =
+                    (false, None, None, None);
                 held.lead.refusals.clear();
             } else if held.lead.has_polled
                 || held.lead.poll.get_or_insert_with(|| Poll::new(&mut self.rng)).is_done(*key, false, scene)
@@ -131,51 +162,34 @@ fn await_arrival(held: &mut Held, scene: &Scene) {
 impl Round<'_> {
     fn place(&mut self, held: &mut Held, history: &History, scene: &Scene) {
         let (me, clock, attempt) = (scene.context.me(), scene.context.clock, held.state().attempt);
-        let berth = held.state().berth();
-        if berth.is_some_and(|berth| scene.record(berth.runner).is_some_and(|record| record.engine_up)) {
-            held.lead.waiting = None;
-            return held.lead.refusals.clear();
+        let Some(since) = held.lead.need(&held.entry.state, scene) else { return held.lead.refusals.clear() };
+        if clock.reached(since + held.entry.job.task().terms.queue_timeout) {
+            return held.end(me, Ending::Expired("no gateway had room".into()));
         }
-        let waiting = held.lead.waiting.filter(|(after, _)| *after == attempt);
-        let (_, since) = *held.lead.waiting.insert(waiting.unwrap_or((attempt, clock.now)));
-        if (berth.is_some() && !clock.reached(since + RETURN)) || !held.lead.pause.is_over(clock) {
-            return;
-        }
-        let Placing { berth: next, choice, decision } = match self.find_room(held, history, since, scene) {
+        let Placing { berth, choice, decision } = match self.find_room(held, history, since, scene) {
             Ok(placing) => placing,
-            Err(Err(Absent::Gone)) => {
-                return held
-                    .end(me, Ending::Failed("its template is gone, or no longer open to its device".into()));
-            }
-            Err(refusals) => {
-                // A lost runner keeps the job for as long as no other could take it.
-                held.lead.refusals = refusals.unwrap_or_default();
-                if clock.reached(since + held.entry.job.task().terms.queue_timeout) {
-                    held.end(me, Ending::Expired("no gateway had room".into()));
-                }
-                return;
-            }
+            Err(Setback::Fails(reason)) => return held.end(me, Ending::Failed(reason)),
+            // A lost runner keeps the job for as long as no other could take it.
+            Err(Setback::Waits(refusals)) => return held.lead.refusals = refusals,
         };
-        if berth.is_some() && held.lead.seen_running == attempt {
+        if held.state().berth().is_some() && held.lead.seen_running == attempt {
             held.lose(me);
         }
         if !held.is_open() {
             return;
         }
         held.amend(me, |state| {
-            (state.stage, state.attempt) = (Stage::Placed(next), attempt.saturating_add(1));
+            (state.stage, state.attempt) = (Stage::Placed(berth), attempt.saturating_add(1));
             state.choice = Some(choice);
         });
         let lead = &mut held.lead;
-        lead.pause.failures = lead.pause.failures.min(LONGEST_PAUSE_DOUBLINGS);
-        lead.pause.fail(clock.now);
-        lead.refusals.clear();
+        (lead.runner, lead.refusals) = (Some((berth.runner, None)), Vec::new());
         // A placement that was turned down never had an outcome of its own.
         if lead.decision.is_none() || held.entry.state.losses + held.entry.state.evictions == 0 {
             lead.decision = Some((decision, clock.now));
         }
-        let vacancy = self.vacancies.iter_mut().find(|vacancy| vacancy.record.id() == next.runner);
-        vacancy.into_iter().for_each(|vacancy| vacancy.coming.push(next));
+        let vacancy = self.vacancies.iter_mut().find(|vacancy| vacancy.record.id() == berth.runner);
+        vacancy.into_iter().for_each(|vacancy| vacancy.coming.push(berth));
     }
 
     fn find_room(
@@ -184,36 +198,56 @@ impl Round<'_> {
         history: &History,
         since: Time,
         scene: &Scene,
-    ) -> Result<Placing, Result<Refusals, Absent>> {
-        let (task, evictions) = (held.entry.job.task(), held.state().evictions);
-        let like = (held.kind, evictions, task.terms.cloud);
-        if let Some(refusals) = self.turned_away.get(&like) {
-            return Err(Ok(refusals.clone()));
+    ) -> Result<Placing, Setback> {
+        let (task, state, clock) = (held.entry.job.task(), held.state(), scene.context.clock);
+        let unable = state.unable.iter().map(|(gateway, why)| (*gateway, Unfit::Unable(why.clone())));
+        let shunned = held.lead.shunned.iter().filter(|(_, pause)| !pause.is_over(clock));
+        let barred: Vec<_> =
+            unable.chain(shunned.map(|(gateway, _)| (*gateway, Unfit::TurnedDown))).collect();
+        let like = barred.is_empty().then_some((held.kind, state.evictions, task.terms.cloud));
+        if let Some(refusals) = like.and_then(|like| self.turned_away.get(&like)) {
+            return Err(Setback::Waits(refusals.clone()));
         }
-        let recipe = recipe(&task.work, scene.projects).map_err(Err)?;
-        if !is_open_to(&recipe, &held.entry.job) {
-            return Err(Err(Absent::Gone));
+        let recipe = match recipe(&task.work, scene.projects) {
+            Ok(recipe) if is_open_to(&recipe, &held.entry.job) => recipe,
+            Err(Absent::Yet) => return Err(Setback::Waits(Vec::new())),
+            _ => return Err(Setback::Fails("its template is gone, or no longer open to its device".into())),
+        };
+        let applicant = Applicant { task, recipe, evictions: state.evictions, barred: &barred };
+        let is_untried = |record: &Record| {
+            applicant.is_eligible(record).is_ok()
+                && state.unable.iter().all(|(tried, _)| *tried != record.id())
+        };
+        if let Some((_, why)) =
+            state.unable.last().filter(|_| state.berth().is_none() && !scene.everyone().any(is_untried))
+        {
+            return Err(Setback::Fails(why.clone()));
         }
-        let service = &recipe.template.service;
-        let outlook = (history.life(held.kind, service), history.popularity(service, scene.now()));
-        let applicant = Applicant { task, recipe, evictions };
-        let placing = applicant.place(&self.vacancies, scene.context.own, outlook, scene.context.advisor);
-        placing.map_err(|refusals| {
-            if scene.context.clock.reached(since + OVERTAKING) {
-                // One gateway is enough, and only one where it is jobs that are in the way.
-                let would_fit = |vacancy: &&mut Vacancy| {
-                    let mut emptied = vacancy.record.clone();
-                    emptied.jobs.running.clear();
-                    applicant
-                        .admit(&Vacancy { record: &emptied, coming: Vec::new(), is_promised: false })
-                        .is_ok()
-                };
-                let promised = self.vacancies.iter_mut().find(would_fit);
-                promised.into_iter().for_each(|vacancy| vacancy.is_promised = true);
-            }
-            self.turned_away.insert(like, refusals.clone());
-            Ok(refusals)
-        })
+        let plan = task.work.project().and_then(|name| scene.projects.get(name)?.ledger.papers.plan.as_ref());
+        let outlook = Outlook {
+            life: history.life(held.kind, &recipe.template.service),
+            popularity: history.popularity(&recipe.template.service, clock.now),
+            rollout: plan.filter(|plan| plan.verdict == Verdict::Pending && plan.committed.is_some()),
+        };
+        applicant.place(&self.vacancies, scene.context.own, outlook, scene.context.advisor).map_err(
+            |refusals| {
+                if clock.reached(since + OVERTAKING) {
+                    self.promise(&applicant);
+                }
+                self.turned_away.extend(like.map(|like| (like, refusals.clone())));
+                Setback::Waits(refusals)
+            },
+        )
+    }
+
+    /// Keeps later jobs off one gateway where it is only jobs that are in the way.
+    fn promise(&mut self, applicant: &Applicant) {
+        let would_fit = |vacancy: &&mut Vacancy| {
+            let mut emptied = vacancy.record.clone();
+            emptied.jobs.running.clear();
+            applicant.admit(&Vacancy { record: &emptied, coming: Vec::new(), is_promised: false }).is_ok()
+        };
+        self.vacancies.iter_mut().find(would_fit).into_iter().for_each(|vacancy| vacancy.is_promised = true);
     }
 }
 
@@ -221,11 +255,11 @@ impl Round<'_> {
 fn appoint_keepers(key: JobKey, held: &mut Held, scene: &Scene) {
     let state = held.state();
     let rank = |id: &GatewayId| {
-        let standing = scene.record(*id).map(|record| !record.upkeep.is_draining());
+        let standing = scene.record(*id).map(Record::can_keep_jobs);
         let place = state.keepers.iter().position(|keeper| keeper == id).map(Reverse);
         Reverse((standing, place, state.runner() == Some(*id), weight(&key.0, id)))
     };
-    let is_sound = |id: &GatewayId| scene.record(*id).is_some_and(|record| !record.upkeep.is_draining());
+    let is_sound = |id: &GatewayId| scene.record(*id).is_some_and(Record::can_keep_jobs);
     if state.keepers.len() == 2 && state.keepers.iter().all(is_sound) {
         return;
     }

@@ -11,6 +11,7 @@ mod runs;
 mod templates;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use rand::Rng;
 use rand_chacha::ChaCha20Rng;
@@ -23,6 +24,7 @@ pub(super) use self::templates::Templates;
 use super::Action;
 use super::project::{Context, Project};
 use super::supplies::Supplies;
+use crate::clock::Clock;
 use crate::jobs::{self, Doors, Entry, History, JobKey, Message, Recipe, Status, Work};
 use crate::names::{ContainerId, ProjectName};
 use crate::trust::{GatewayId, PublicKey};
@@ -36,6 +38,8 @@ pub(super) struct Jobs {
     rng: ChaCha20Rng,
     epoch: u64,
     serial: u64,
+    /// When a job's file last could not be written.
+    failed_write: Option<Time>,
     held: BTreeMap<JobKey, Held>,
     intake: Intake,
     runs: BTreeMap<JobKey, Run>,
@@ -126,6 +130,7 @@ impl Jobs {
             me,
             epoch: rng.next_u64(),
             rng,
+            failed_write: None,
             serial: entries.last().map_or(0, |entry| entry.serial),
             held: entries.into_iter().map(|entry| (entry.job.key(), Held::from_disk(entry))).collect(),
             intake,
@@ -153,9 +158,15 @@ impl Jobs {
             epoch: self.epoch,
             running: self.running(&scene.context.own.jobs),
             closed: closed.map(|(name, _)| name.clone()).collect::<BTreeSet<_>>(),
+            cannot_write: self.cannot_write(scene.context.clock),
             awaits_slack: self.awaits_slack(),
             is_handing_over: scene.context.own.upkeep.is_draining() && self.is_handing_over(scene),
         }
+    }
+
+    /// A file that is still due is tried again within this time.
+    fn cannot_write(&self, clock: &Clock) -> bool {
+        self.failed_write.is_some_and(|at| !clock.reached(at + Duration::from_secs(60)))
     }
 
     /// Every message that would have brought a job here is out of date from now on.

@@ -10,8 +10,8 @@ use crate::clock::Backoff;
 use crate::gateway::project::Context;
 use crate::gateway::supplies::{Errand, Lack};
 use crate::jobs::{
-    Action, Applicant, Berth, Cause, End, Ending, Job, JobKey, Message, Outcome, Recipe, RunId, Running,
-    Stage, Status, Vacancy,
+    Action, Applicant, Berth, Cause, End, Ending, Job, JobKey, MOST_EVICTIONS, Message, Outcome, Recipe,
+    RunId, Running, Stage, Status, Vacancy,
 };
 use crate::names::ProjectName;
 use crate::pods::Pod;
@@ -91,8 +91,15 @@ impl Run {
             self.yield_if_evicted(scene);
             return true;
         }
-        let exit = |ending, output| Outcome { ending, runner: Some(me), ran: self.ran(clock.now), output };
         let ran_out = self.halt == Some(Halt::Timeout);
+        // What it had borrowed may have been taken back faster than it could be evicted.
+        if matches!(self.end, Some(End::Exited { cause: Some(Cause::OutOfMemory), .. }))
+            && self.berth.class == Class::Elastic
+            && held.state().evictions < MOST_EVICTIONS
+        {
+            self.halt.get_or_insert(Halt::Evicted);
+        }
+        let exit = |ending, output| Outcome { ending, runner: Some(me), ran: self.ran(clock.now), output };
         match self.halt {
             Some(Halt::Unwanted) => {}
             Some(Halt::Evicted) => {
@@ -109,7 +116,7 @@ impl Run {
                     };
                     held.amend(me, |state| state.stage = Stage::Ended(exit(ending, output.clone())));
                 }
-                Some(End::Refused(reason)) => held.end(me, Ending::Failed(reason.clone())),
+                Some(End::Refused(reason)) => held.fail(me, reason.clone()),
                 _ if ran_out => held.end(me, Ending::TimedOut),
                 _ => held.lose(me),
             },
@@ -140,7 +147,10 @@ impl Run {
             if let Some(ending) = ending {
                 // The next job deserves a fresh try.
                 scene.supplies.forget_setbacks();
-                held.end(me, ending);
+                match ending {
+                    Ending::Failed(reason) => held.fail(me, reason),
+                    ending => held.end(me, ending),
+                }
                 return false;
             }
             match self.may_start(scene) {
@@ -194,10 +204,10 @@ impl Run {
 }
 
 impl Jobs {
-    /// True if it has turned a job down.
+    /// True if a job has left this gateway, and may need another.
     pub(super) fn run(&mut self, scene: &mut Scene) -> bool {
         let has_refused = scene.context.engine.is_some() && self.admit(scene);
-        let mut ended = Vec::new();
+        let (mut ended, before) = (Vec::new(), self.runs.len());
         self.runs.retain(|key, run| {
             let Some(held) = self.held.get_mut(key) else { return false };
             let (was_open, goes_on) = (held.is_open(), run.advance(held, scene));
@@ -206,7 +216,7 @@ impl Jobs {
         });
         ended.into_iter().for_each(|key| self.tell_of_run(key, scene));
         self.discard(scene);
-        has_refused
+        has_refused || self.runs.len() < before
     }
 
     fn admit(&mut self, scene: &mut Scene) -> bool {
@@ -238,8 +248,9 @@ impl Jobs {
                     is_promised: false,
                 };
                 let evictions = held.state().evictions;
-                if recipe.is_none_or(|recipe| Applicant { task, recipe, evictions }.admit(&vacancy).is_err())
-                {
+                if recipe.is_none_or(|recipe| {
+                    Applicant { task, recipe, evictions, barred: &[] }.admit(&vacancy).is_err()
+                }) {
                     held.amend(me, |state| state.stage = Stage::Queued);
                     has_refused = true;
                     continue;

@@ -3,6 +3,7 @@
 mod autoscale;
 mod elastic;
 mod failover;
+mod jobs;
 mod proxy;
 mod start;
 mod update;
@@ -17,6 +18,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("autoscale", autoscale::run),
     ("elastic", elastic::run),
     ("failover", failover::run),
+    ("jobs", jobs::run),
     ("proxy", proxy::run),
     ("start", start::run),
     ("update", update::software),
