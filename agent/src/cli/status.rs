@@ -165,7 +165,7 @@ fn project(session: &Session, name: &ProjectName, papers: &Papers) -> Option<Pro
     let is_paused =
         papers.directions.as_ref().is_some_and(|directions| directions.paused == Some(target.id()));
     let (state, failure) = match plan.map_or(&Verdict::Pending, |plan| &plan.verdict) {
-        Verdict::Committed if target.spec.services.is_empty() => return None,
+        Verdict::Committed if target.spec.is_empty() => return None,
         Verdict::Committed => ("committed", None),
         Verdict::Pending if is_paused => ("paused", None),
         Verdict::Pending => ("rolling-out", None),

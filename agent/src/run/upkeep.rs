@@ -36,7 +36,7 @@ const KILLED: [i32; 3] = [129, 137, 143];
 const WATCHER: &str = r#"trap : TERM; echo $$ >"$1/group"; /bin/sh -c "$2" </dev/null; echo $? >"$1/code""#;
 
 #[derive(Clone, Debug, Default, clap::Args, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table, such as [upgrade] with hook = \"COMMAND\"")]
 pub struct Hooks {
     /// The shell command with which `covey upgrade` upgrades this gateway [default: none, so it is left out]
     #[arg(long = "upgrade-hook", env = "COVEY_UPGRADE_HOOK", value_name = "COMMAND")]

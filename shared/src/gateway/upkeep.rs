@@ -7,6 +7,7 @@ use super::{Action, Gateway};
 use crate::clock::Clock;
 use crate::names::ContainerId;
 use crate::pods::{Container, PodState};
+use crate::rollout::Verdict;
 use crate::trust::{PublicKey, Signed};
 use crate::units::Time;
 use crate::upkeep::{self, Hold, Input, Message, Orders, Presence, Scene, Status, Walk};
@@ -60,7 +61,10 @@ impl Gateway {
             walk.step(&scene, clock);
             locks.extend(self.lockable().filter(|_| walk.wants_locks).map(|container| container.id.clone()));
         }
-        let status = walk.status(self.me, self.voice.brokers);
+        let mut status = walk.status(self.me, self.voice.brokers);
+        // The operator overrode locks for the drain, and not for a later update of what stays.
+        let mut plans = self.projects.values().filter_map(|project| project.ledger.papers.plan.as_ref());
+        status.urgent &= plans.all(|plan| plan.verdict != Verdict::Pending);
         let news = self.news(&status).map(upkeep::Action::Tell);
         self.actions.extend(news.into_iter().chain(walk.actions.drain(..)).map(Action::Upkeep));
         self.upkeep.stored = std::mem::take(&mut walk.stored);
@@ -96,8 +100,8 @@ impl Gateway {
     }
 
     fn scene<'a>(&self, others: &'a [&'a Record], walk: &Walk) -> Scene<'a> {
-        let gateways: Vec<_> =
-            others.iter().copied().filter(|it| it.engine_up).chain([&self.record]).collect();
+        let all = others.iter().copied().chain([&self.record]);
+        let gateways: Vec<_> = all.filter(|it| it.engine_up && !it.member.cloud).collect();
         let present: Vec<_> = self
             .projects
             .values()
@@ -105,7 +109,7 @@ impl Gateway {
             .collect();
         // It has no plan yet, or this gateway has not heard the latest.
         let unknown = self.projects.iter().find(|(name, project)| {
-            let mut theirs = others.iter().filter_map(|record| record.projects.get(*name));
+            let mut theirs = gateways.iter().filter_map(|record| record.projects.get(*name));
             (project.target().is_some() && project.ledger.papers.plan.is_none())
                 || theirs.any(|status| project.lags_behind(status))
         });
@@ -116,6 +120,7 @@ impl Gateway {
             .flat_map(|(name, status)| status.pods.iter().map(move |pod| (name, pod)));
         let trouble = |state: &PodState| match state {
             PodState::Ready | PodState::Completed | PodState::Stopping => None,
+            _ if state.awaits_slack() => None,
             PodState::Failing(why) => Some(format!("failing: {why:.LONGEST_STATE$}")),
             PodState::Waiting(wait) => Some(format!("waiting for {wait}")),
             PodState::Creating | PodState::Starting => Some("starting".into()),
@@ -123,7 +128,7 @@ impl Gateway {
         Scene {
             me: self.me,
             others,
-            enrolled: self.roster.ids().collect(),
+            enrolled: self.roster.members().filter(|it| !it.cloud).map(|it| it.enrolment.gateway).collect(),
             informed: self.informed,
             site_brokers: self.setup.site.charter.brokers.len(),
             connected_brokers: self.voice.brokers,
@@ -136,7 +141,7 @@ impl Gateway {
             leaving: present
                 .iter()
                 .find_map(|project| project.leaving(self.me, |of, name| walk.expects(of, name))),
-            jobs: upkeep::running_jobs(&self.record),
+            jobs: upkeep::unfinished_jobs(&self.record),
             locked: self
                 .lockable()
                 .find(|container| !container.unlocked)

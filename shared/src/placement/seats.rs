@@ -238,7 +238,9 @@ impl Seating<'_> {
         let is_leaving = |seat: &&Seat| self.is_draining(seat.gateway) && !self.is_done(group);
         let leaving: Vec<_> = self.placed.seats_of(group.name).filter(is_leaving).cloned().collect();
         for seat in leaving {
-            if let Some(gateway) = self.best(group, seat.slot, |_| true) {
+            if let Some(gateway) =
+                self.best(group, seat.slot, |room| !group.is_elastic() || room.can_lend(group))
+            {
                 self.placed.seats.retain(|other| *other != seat);
                 self.sit(group, seat.slot, gateway, seat.origin.or(Some(seat.gateway)));
                 continue;

@@ -1,5 +1,6 @@
 //! What a drained gateway still runs of a project, and why. Gateways and operators judge it alike.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Hold;
@@ -21,6 +22,7 @@ pub enum Stay {
     Home,
     Global,
     NoRoom(Vec<(GatewayId, Refusal)>),
+    NoSlack,
     Halted,
 }
 
@@ -29,12 +31,16 @@ impl Stay {
         match self {
             Self::Home => "this is its home".into(),
             Self::Global => "it runs on every gateway".into(),
+            Self::NoSlack => "no other gateway has room and slack for it".into(),
             Self::Halted => "the release of its project is halted".into(),
             Self::NoRoom(reasons) if reasons.is_empty() => "no other gateway is up".into(),
             Self::NoRoom(reasons) => {
-                let each = reasons.iter().map(|(gateway, why)| format!("{}: {why}", roster.name(gateway)));
-                let mut each: Vec<_> = each.collect();
-                each.sort();
+                let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
+                for (gateway, why) in reasons {
+                    alike.entry(why.to_string()).or_default().insert(roster.name(gateway));
+                }
+                let line = |(why, names)| format!("{}: {why}", Vec::from_iter(names).join(", "));
+                let each: Vec<_> = alike.into_iter().map(line).collect();
                 format!("no other gateway can take it ({})", each.join("; "))
             }
         }
@@ -92,7 +98,9 @@ impl<'a> Presence<'a> {
             Copies::Stateless(_) => {
                 let mut stranded = placement.stranded.iter();
                 let here = stranded.find(|it| it.group == *group.name && it.gateway == gateway);
-                here.map(|it| Stay::NoRoom(it.reasons.clone()))
+                here.map(
+                    |it| if group.is_elastic() { Stay::NoSlack } else { Stay::NoRoom(it.reasons.clone()) },
+                )
             }
         };
         let services =
@@ -145,7 +153,9 @@ impl<'a> Presence<'a> {
         let (service, ..) = group.pods(seat.slot).find(|(service, _, index)| {
             let mut own = pods.iter().filter(|pod| (&pod.key.service, pod.key.index) == (service, *index));
             !self.release.spec.is_one_shot(service)
-                && !own.any(|pod| matches!(pod.state, PodState::Ready | PodState::Completed))
+                && !own.any(|pod| {
+                    matches!(pod.state, PodState::Ready | PodState::Completed) || pod.state.awaits_slack()
+                })
         })?;
         let is_fetching = matches!(self.standing(seat.gateway)?.phase, Some(Phase::Fetching { .. }));
         let hold = if is_fetching { Hold::Fetch } else { Hold::Replacement };
@@ -174,6 +184,8 @@ impl<'a> Presence<'a> {
     }
 }
 
-pub fn running_jobs(_gateway: &Record) -> usize {
-    0
+/// What a drained gateway's jobs would lose if it went down now.
+pub fn unfinished_jobs(gateway: &Record) -> Option<Hold> {
+    let running = gateway.jobs.running.len();
+    (!gateway.jobs.is_idle()).then_some(if running > 0 { Hold::Jobs(running) } else { Hold::Keepers })
 }

@@ -117,6 +117,7 @@ pub enum Hold {
     Stop(ProjectName, ServiceName),
     Lock(ProjectName, ServiceName),
     Jobs(usize),
+    Keepers,
     Engine,
     /// With its state.
     Pod(ProjectName, ServiceName, String),
@@ -143,6 +144,7 @@ impl Hold {
             Self::Lock(project, service) => format!("{project}/{service} to release its lock"),
             Self::Jobs(1) => "1 job to end".into(),
             Self::Jobs(count) => format!("{count} jobs to end"),
+            Self::Keepers => "other gateways to take over the jobs on its disk".into(),
             Self::Engine => "its engine".into(),
             Self::Pod(project, service, state) => format!("{project}/{service}, which is {state}"),
         }
@@ -161,6 +163,7 @@ pub struct Halt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fault {
     NoHook,
+    Undrained(Hold),
     Command(Task, String),
     NoReboot,
     Unhealthy(Hold),
@@ -173,6 +176,9 @@ impl Halt {
         let name = roster.name(&self.gateway);
         match &self.fault {
             Fault::NoHook => format!("{name} has no hook"),
+            Fault::Undrained(hold) => {
+                format!("{name} could not be drained: it waited in vain for {}", hold.describe(roster))
+            }
             Fault::Command(task, how) => format!("the `{task}` command of {name} {how}"),
             Fault::NoReboot => format!("{name} ran its `reboot` command, and did not reboot"),
             Fault::Unhealthy(hold) => {

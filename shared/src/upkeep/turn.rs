@@ -19,6 +19,7 @@ pub struct Scene<'a> {
     pub me: GatewayId,
     /// The other live gateways.
     pub others: &'a [&'a Record],
+    /// Without cloud agents, which the site can do without.
     pub enrolled: BTreeSet<GatewayId>,
     /// It has heard enough of the site to know who is live.
     pub informed: bool,
@@ -30,7 +31,7 @@ pub struct Scene<'a> {
     pub unrest: Option<Hold>,
     /// What has yet to leave.
     pub leaving: Option<Hold>,
-    pub jobs: usize,
+    pub jobs: Option<Hold>,
     /// An application whose lock the agent does not hold.
     pub locked: Option<Hold>,
     /// The services with a ready replica here, and those with one that is not, with its state.
@@ -61,7 +62,8 @@ impl Scene<'_> {
 
     fn left_without_broker(&self, upgrade: &Upgrade, hosted: u32) -> Option<GatewayId> {
         let is_agreed = self.site_brokers <= hosted as usize && upgrade.sole_broker == Some(self.me);
-        let theirs = self.others.iter().map(|record| (record.id(), record.upkeep.brokers));
+        let on_site = self.others.iter().filter(|record| !record.member.cloud);
+        let theirs = on_site.map(|record| (record.id(), record.upkeep.brokers));
         let mut all = [(self.me, self.connected_brokers)].into_iter().chain(theirs);
         all.find(|(_, connected)| hosted > 0 && !is_agreed && *connected <= hosted).map(|(id, _)| id)
     }

@@ -59,6 +59,7 @@ pub struct Walk {
 struct Timers {
     since: Option<Time>,
     healthy_since: Option<Time>,
+    stuck_since: Option<Time>,
     /// The command that the driver was asked for, and how it ended.
     run: Option<(Digest, Option<(Ending, Since)>)>,
 }
@@ -240,8 +241,18 @@ impl Walk {
         if !self.equipment.is_some_and(|equipment| equipment.hook) {
             return Next::Fail(Fault::NoHook);
         }
-        let jobs =
-            || (scene.jobs > 0 && !clock.reached(since + upgrade.grace)).then_some(Hold::Jobs(scene.jobs));
+        // Locks and rollouts take as long as their owners like. These are failures if they last.
+        let stuck = scene
+            .leaving
+            .clone()
+            .filter(|hold| matches!(hold, Hold::Fetch(..) | Hold::Replacement(..) | Hold::Stop(..)));
+        self.timers.stuck_since = stuck.as_ref().map(|_| self.timers.stuck_since.unwrap_or(clock.now));
+        if let Some((hold, since)) = stuck.zip(self.timers.stuck_since)
+            && clock.reached(since + turn.patience)
+        {
+            return Next::Fail(Fault::Undrained(hold));
+        }
+        let jobs = || scene.jobs.clone().filter(|_| !clock.reached(since + upgrade.grace));
         match self.obstacle(orders, upgrade, scene) {
             // These can last, and the site may need the room meanwhile.
             Some(Hold::Away(_) | Hold::Window) => return Next::Withdraw,

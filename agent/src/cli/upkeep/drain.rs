@@ -17,6 +17,7 @@ use crate::run::upkeep::Span;
 
 #[derive(clap::Args)]
 pub struct Target {
+    /// Its name, or the start of its key
     gateway: String,
     /// Return once the site has heard of it
     #[arg(long, short)]
@@ -90,9 +91,8 @@ impl Target {
         let id = session.gateway_named(&self.gateway)?;
         let (name, stage) =
             (session.roster.name(&id), session.records.get(&id).and_then(|it| it.upkeep.stage));
-        let is_upgrading = Course::of(session).is_some_and(|course| course.current.is_some());
         // Its hook outlasted the upgrade, and then failed.
-        let is_left_over = stage == Some(Stage::Failed) && !is_upgrading;
+        let is_left_over = stage == Some(Stage::Failed) && !Course::is_under_way(session);
         if !view::is_drained(session, id) && !is_left_over {
             ensure!(
                 stage.is_none(),

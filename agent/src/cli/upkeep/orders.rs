@@ -128,6 +128,8 @@ impl Session {
         let mut lines = Lines { shown: BTreeMap::new(), changed: start, answered: start };
         let (mut surveyed, mut asked) = (start, start);
         loop {
+            let tick = Instant::now() + TICK;
+            while Instant::now() < tick && self.listen(tick).await {}
             if let Some(outcome) = look(self, &mut lines).transpose() {
                 self.put_away();
                 return outcome;
@@ -146,8 +148,6 @@ impl Session {
                 projects.iter().for_each(|project| _ = self.catch_up(project));
                 asked = Instant::now();
             }
-            let tick = Instant::now() + TICK;
-            while Instant::now() < tick && self.listen(tick).await {}
         }
     }
 }

@@ -44,7 +44,7 @@ pub struct Command {
     /// How long running jobs get to finish on each gateway [default: 5m]
     #[arg(long, value_name = "TIME")]
     grace: Option<humantime::Duration>,
-    /// How long a gateway gets to come back, and to be healthy [default: 15m]
+    /// How long a gateway gets to hand over a replica, to come back, and to be healthy [default: 15m]
     #[arg(long, value_name = "TIME")]
     patience: Option<Span>,
     /// Return once the site has heard of it; the gateways carry on by themselves either way
@@ -147,9 +147,17 @@ impl Command {
         for name in &self.gateways {
             let id = session.gateway_named(name)?;
             ensure!(!named.contains(&id), "{name} is named twice");
+            ensure!(
+                session.records.get(&id).is_some_and(|it| it.engine_up),
+                "{name} is away or has no engine, so it cannot be upgraded"
+            );
             named.push(id);
         }
-        Ok(if named.is_empty() { session.records.keys().copied().collect() } else { named })
+        Ok(if named.is_empty() {
+            session.gateways().iter().map(|record| record.id()).collect()
+        } else {
+            named
+        })
     }
 
     fn adjust(&self, upgrade: Upgrade) -> Upgrade {
@@ -187,9 +195,11 @@ impl Command {
 
 /// The gateways that are down. The operator must have named each, or two would be down without anybody's leave.
 fn absent(session: &Session, excused: &BTreeSet<GatewayId>) -> Result<BTreeSet<GatewayId>> {
-    let up = session.gateways();
+    let up: Vec<_> = session.records.values().filter(|record| record.engine_up).collect();
     let down: BTreeSet<_> = session.roster.ids().filter(|id| up.iter().all(|it| it.id() != *id)).collect();
-    let mut missed: Vec<_> = down.difference(excused).map(|id| session.roster.name(id)).collect();
+    let is_on_site = |id: &&GatewayId| session.roster.get(id).is_some_and(|member| !member.cloud);
+    let mut missed: Vec<_> =
+        down.difference(excused).filter(is_on_site).map(|id| session.roster.name(id)).collect();
     // A gateway that was flashed again leaves its old key behind.
     missed.retain(|name| up.iter().all(|it| it.member.name.as_str() != name));
     ensure!(

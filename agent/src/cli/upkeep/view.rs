@@ -2,7 +2,7 @@
 
 use covey_shared::names::{ProjectName, ServiceName};
 use covey_shared::trust::GatewayId;
-use covey_shared::upkeep::{Halt, Hold, Presence, Stage, Upgrade, halt_among, running_jobs};
+use covey_shared::upkeep::{Halt, Hold, Presence, Stage, Upgrade, halt_among, unfinished_jobs};
 use covey_shared::wire::Record;
 use serde::Serialize;
 
@@ -23,10 +23,10 @@ pub fn leaving(
     record: &Record,
     matters: impl Fn(&ProjectName, &ServiceName) -> bool,
 ) -> Option<Hold> {
-    let (gateways, jobs) = (session.gateways(), running_jobs(record));
+    let gateways = session.gateways();
     let replicas =
         projects(session, &gateways).iter().find_map(|project| project.leaving(record.id(), &matters));
-    replicas.or((jobs > 0).then_some(Hold::Jobs(jobs)))
+    replicas.or_else(|| unfinished_jobs(record))
 }
 
 /// A line for each service that stays on a drained gateway.
@@ -48,6 +48,9 @@ pub fn condition(session: &Session, record: &Record) -> (&'static str, Vec<Strin
         _ if status.is_down() => ("upgrading", Vec::new()),
         _ if !record.engine_up => ("no-engine", Vec::new()),
         Some(Stage::Draining) => ("draining", remarks()),
+        Some(Stage::Failed) if !Course::is_under_way(session) => {
+            ("drained", Vec::from_iter(status.halt.as_ref().map(|halt| halt.describe(&session.roster))))
+        }
         _ if !status.is_draining() => ("ready", Vec::new()),
         _ => match leaving(session, record, |_, _| true) {
             Some(hold) => {
@@ -92,6 +95,10 @@ impl<'a> Course<'a> {
         let places = upgrade.route.iter().enumerate().map(place).collect();
         let halt = halt_among(session.records.values(), orders.round).filter(|_| current.is_some());
         Some(Self { upgrade, places, current, halt })
+    }
+
+    pub fn is_under_way(session: &Session) -> bool {
+        Course::of(session).is_some_and(|course| course.current.is_some())
     }
 
     pub fn names(&self, session: &Session, place: Place) -> Vec<String> {
