@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use covey_tests::images::Image;
 use covey_tests::rig::{Load, Outcome, Rig, wait_until};
 use covey_tests::site::{Site, SiteBuilder};
@@ -63,6 +64,18 @@ fn assert_says(outcome: Outcome, words: &[&str]) {
     assert!(words.iter().all(|word| text.contains(word)), "not all of {words:?} in: {text}");
 }
 
+/// Runs one job after another, checks each one's result, and gives their number.
+fn run_jobs(site: &Site, image: &str, stream: u8, goes_on: &AtomicBool) -> Result<usize> {
+    let mut count = 0;
+    while goes_on.load(Ordering::Relaxed) {
+        let word = format!("job-{stream}-{count}");
+        let output = site.covey(&["run", image, "sh", "-c", &format!("sleep 3; echo {word}")])?.success()?;
+        ensure!(output.trim() == word, "{word} printed {output:?}");
+        count += 1;
+    }
+    Ok(count)
+}
+
 /// Requests go to each gateway from its first answer until its power is cut.
 fn reboot(site: &Site, gateway: u8, before: Load) -> Result<(usize, Load)> {
     fs::remove_file(srv(site, gateway, "reboot"))?;
@@ -79,8 +92,33 @@ fn reboot(site: &Site, gateway: u8, before: Load) -> Result<(usize, Load)> {
     Ok((answered, load(site, gateway)?))
 }
 
+/// Gives the number of requests.
+fn upgrade_under_load(site: &Site) -> Result<usize> {
+    let mut loads = (1..=4).map(|gateway| load(site, gateway).map(Some)).collect::<Result<Vec<_>>>()?;
+    let mut answered = 0;
+    // The operator leaves at once, and comes back for the last gateway.
+    site.covey(&["upgrade", "--detach"])?.success()?;
+    for gateway in [4, 3, 1, 2] {
+        wait_until(&format!("gw{gateway} to reboot"), PATIENCE * 2, || {
+            Ok(srv(site, gateway, "reboot").exists())
+        })
+        .with_context(|| format!("the upgrade is {}", status(site).unwrap_or_default()["upgrade"]))?;
+        let mut others = (1..=4).filter(|other| *other != gateway);
+        assert!(
+            others.all(|other| hook_runs(site, other) == usize::from(srv(site, other, "checked").exists()))
+        );
+        let hosts = hosts_of(site, "web")?;
+        assert!(hosts.len() == 2 && !hosts.contains(&gateway), "web runs on {hosts:?}");
+        let slot = &mut loads[usize::from(gateway) - 1];
+        let (count, load) = reboot(site, gateway, slot.take().ok_or_else(|| anyhow!("no load"))?)?;
+        (*slot, answered) = (Some(load), answered + count);
+    }
+    assert_says(site.covey(&["upgrade", "--resume"])?, &["has finished; upgraded gw4, gw3, gw1, gw2"]);
+    Ok(answered + loads.into_iter().flatten().map(all_answered).sum::<Result<usize>>()?)
+}
+
 #[test]
-fn four_gateways_are_upgraded_and_rebooted_with_no_request_failed() -> Result<()> {
+fn four_gateways_are_upgraded_and_rebooted_with_no_request_failed_and_no_job_lost() -> Result<()> {
     let equip = |site, gateway| {
         let site = match gateway {
             // This one goes down in mid-hook.
@@ -118,28 +156,24 @@ volumes: {{data: }}"
     ];
     assert_says(site.covey(&["upgrade", "--dry-run"])?, &plan);
 
-    let mut loads = (1..=4).map(|gateway| load(&site, gateway).map(Some)).collect::<Result<Vec<_>>>()?;
-    let (start, mut answered) = (Instant::now(), 0);
-    // The operator leaves at once, and comes back for the last gateway.
-    site.covey(&["upgrade", "--detach"])?.success()?;
-    for gateway in [4, 3, 1, 2] {
-        wait_until(&format!("gw{gateway} to reboot"), PATIENCE * 2, || {
-            Ok(srv(&site, gateway, "reboot").exists())
-        })?;
-        let mut others = (1..=4).filter(|other| *other != gateway);
-        assert!(
-            others.all(|other| hook_runs(&site, other) == usize::from(srv(&site, other, "checked").exists()))
-        );
-        let hosts = hosts_of(&site, "web")?;
-        assert!(hosts.len() == 2 && !hosts.contains(&gateway), "web runs on {hosts:?}");
-        let slot = &mut loads[usize::from(gateway) - 1];
-        let (count, load) = reboot(&site, gateway, slot.take().ok_or_else(|| anyhow!("no load"))?)?;
-        (*slot, answered) = (Some(load), answered + count);
-    }
-    assert_says(site.covey(&["upgrade", "--resume"])?, &["has finished; upgraded gw4, gw3, gw1, gw2"]);
+    let (job, start) = (site.registry().push("box:1", &Image::busybox()?)?, Instant::now());
+    let goes_on = AtomicBool::new(true);
+    let (answered, jobs) = thread::scope(|scope| {
+        let (site, job, goes_on) = (&site, &job, &goes_on);
+        let streams = [1, 2].map(|stream| scope.spawn(move || run_jobs(site, job, stream, goes_on)));
+        // A failed assertion must end the streams too.
+        let answered = scope.spawn(|| upgrade_under_load(site)).join();
+        goes_on.store(false, Ordering::Relaxed);
+        (answered, streams.map(|stream| stream.join()))
+    });
+    let outcome = |joined: thread::Result<Result<usize>>| joined.map_err(|_| anyhow!("a thread panicked"))?;
+    let (answered, jobs) = (outcome(answered)?, jobs.into_iter().map(outcome).sum::<Result<usize>>()?);
+    println!(
+        "in {:.0?}, {answered} requests were answered, {jobs} jobs ran, and none failed",
+        start.elapsed()
+    );
+    assert!(jobs >= 8, "only {jobs} jobs ran");
     wait_until("the replicas to be back", PATIENCE, || Ok(hosts_of(&site, "web")? == before))?;
-    answered += loads.into_iter().flatten().map(all_answered).sum::<Result<usize>>()?;
-    println!("in {:.0?}, {answered} requests were answered and none failed", start.elapsed());
     assert!((1..=4).all(|gateway| hook_runs(&site, gateway) == 1 && srv(&site, gateway, "checked").exists()));
     assert_eq!((states(&site)?, staying()?), (vec!["ready".to_owned(); 4], stayed));
     Ok(())

@@ -3,5 +3,6 @@
 mod placement;
 mod sources;
 mod trust;
+mod upkeep;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
