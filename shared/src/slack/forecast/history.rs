@@ -1,20 +1,22 @@
 //! One rigid pod's recent use.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::units::Resources;
+use crate::units::{Bytes, Millicores, Resources};
 
 /// Use is kept in bins of this length.
 pub const BIN: Duration = Duration::from_mins(5);
 /// Two days, so that a daily job has been seen twice.
 pub const BINS: usize = 576;
+/// The bins in an hour.
+pub const HOUR: usize = 12;
+const MIB: f32 = (1 << 20) as f32;
 
 /// Millicores and MiB.
 pub type Amounts = [f32; 2];
 
 pub fn amounts(resources: Resources) -> Amounts {
-    [resources.cpu.0 as f32, resources.memory.0 as f32 / (1 << 20) as f32]
+    [resources.cpu.0 as f32, resources.memory.0 as f32 / MIB]
 }
 
 /// A bin holds the mean of CPU, since guests yield at once to a short burst, and the peak of memory.
@@ -23,14 +25,14 @@ pub struct History {
     reservation: Resources,
     latest: Option<Resources>,
     /// Newest first.
-    bins: VecDeque<Amounts>,
+    bins: Vec<Amounts>,
     open: Amounts,
     open_for: Duration,
 }
 
 impl History {
     pub fn new(reservation: Resources) -> Self {
-        Self { reservation, latest: None, bins: VecDeque::new(), open: [0.0; 2], open_for: Duration::ZERO }
+        Self { reservation, latest: None, bins: Vec::new(), open: [0.0; 2], open_for: Duration::ZERO }
     }
 
     /// The pod used `used` over the `elapsed` time since its last sample.
@@ -56,7 +58,7 @@ impl History {
         if self.bins.len() == self.bins.capacity() {
             self.bins.reserve_exact(BINS / 8);
         }
-        self.bins.push_front(std::mem::take(&mut self.open));
+        self.bins.insert(0, std::mem::take(&mut self.open));
         self.open_for = Duration::ZERO;
     }
 
@@ -79,8 +81,13 @@ impl History {
         BIN * self.bins.len() as u32 + self.open_for
     }
 
+    /// Whether it reaches back far enough to forecast from.
+    pub(super) fn is_settled(&self) -> bool {
+        self.bins.len() >= HOUR
+    }
+
     /// The full bins, newest first.
-    pub(super) fn bins(&self) -> &VecDeque<Amounts> {
+    pub(super) fn bins(&self) -> &[Amounts] {
         &self.bins
     }
 
@@ -88,5 +95,11 @@ impl History {
     pub(super) fn now(&self) -> Amounts {
         let latest = amounts(self.latest.unwrap_or(self.reservation));
         [0, 1].map(|resource| latest[resource].max(self.open[resource]))
+    }
+
+    /// At least the latest sample, and at most the reservation.
+    pub(super) fn bounded(&self, [cpu, memory]: Amounts) -> Resources {
+        let kept = Resources { cpu: Millicores(cpu.round() as u32), memory: Bytes((memory * MIB) as u64) };
+        kept.max(self.latest.unwrap_or(self.reservation)).min(self.reservation)
     }
 }
