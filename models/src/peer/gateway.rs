@@ -39,11 +39,19 @@ pub struct Outcome {
 pub struct Punctuality {
     on_time: u32,
     late: u32,
+    /// The authors count only the pods that have finished, and those of them that were late.
+    finished: u32,
+    finished_late: u32,
+    queued: usize,
 }
 
 impl Punctuality {
     pub fn satisfied(&self) -> f64 {
         1.0 - f64::from(self.late) / f64::from((self.on_time + self.late).max(1))
+    }
+
+    fn satisfied_of_finished(&self) -> f64 {
+        1.0 - f64::from(self.finished_late) / f64::from(self.finished.max(1))
     }
 }
 
@@ -54,6 +62,10 @@ impl Outcome {
             ("utilisation", self.utilisation),
             ("rigid_satisfied", self.rigid.satisfied()),
             ("elastic_satisfied", self.elastic.satisfied()),
+            ("rigid_of_finished", self.rigid.satisfied_of_finished()),
+            ("elastic_of_finished", self.elastic.satisfied_of_finished()),
+            ("rigid_queue", self.rigid.queued as f64),
+            ("elastic_queue", self.elastic.queued as f64),
         ]
     }
 
@@ -83,6 +95,7 @@ pub fn simulate(episode: &Episode, propose: &mut Proposer) -> Outcome {
     for pod in rigid.iter().chain(&elastic).filter(|pod| pod.start_by() < episode.steps) {
         outcome.punctuality_of(pod).late += 1;
     }
+    (outcome.rigid.queued, outcome.elastic.queued) = (rigid.len(), elastic.len());
     outcome.utilisation = gateway.used_millicore_steps / f64::from(CAPACITY.cpu.0) / f64::from(episode.steps);
     outcome
 }
@@ -155,7 +168,10 @@ impl Gateway {
     /// As in the authors' simulator, a pod takes one more step to leave after its last.
     fn advance(&mut self) {
         self.used_millicore_steps += f64::from(self.used.cpu.0);
-        for Running { pod, slack, .. } in self.running.extract_if(.., |running| running.ends == self.now) {
+        for Running { pod, slack, ends } in self.running.extract_if(.., |running| running.ends == self.now) {
+            let punctuality = self.outcome.punctuality_of(&pod);
+            punctuality.finished += 1;
+            punctuality.finished_late += u32::from(ends - pod.steps > pod.start_by());
             let used = pod.demand - pod.slack;
             self.used = self.used - used;
             self.free += used + slack;
@@ -188,14 +204,14 @@ mod tests {
     fn slack_is_lent_only_once() {
         let outcome = run(&[pod(false, 512, 256, 0), pod(true, 256, 0, 0), pod(true, 1, 0, 0)], 50);
         assert_eq!((outcome.pairs, outcome.utilisation), (1, 1.0));
-        assert_eq!(outcome.elastic, Punctuality { on_time: 1, late: 1 });
+        assert_eq!(outcome.elastic, Punctuality { on_time: 1, late: 1, queued: 1, ..Punctuality::default() });
     }
 
     #[test]
     fn a_guest_that_outlives_its_host_keeps_its_room_until_it_ends() {
         let after =
             |arrives| run(&[pod(false, 512, 8, 0), pod(true, 8, 0, 90), pod(false, 512, 0, arrives)], 250);
-        assert_eq!(after(110).rigid, Punctuality { on_time: 1, late: 1 });
-        assert_eq!(after(195).rigid, Punctuality { on_time: 2, late: 0 });
+        assert_eq!((after(110).rigid.satisfied(), after(110).rigid.satisfied_of_finished()), (0.5, 1.0));
+        assert_eq!(after(195).rigid.satisfied(), 1.0);
     }
 }

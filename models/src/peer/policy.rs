@@ -1,11 +1,12 @@
-//! The paper's four methods, the agent's own, and two that show what the model adds.
+//! The paper's four methods, its authors' random one, the agent's own, and three that show what the model adds.
 
 use covey_shared::models::Advisor;
-use covey_shared::slack::peer::{Guest, choose_peer};
+use covey_shared::slack::peer::{Fitness, Guest, choose_peer, fittest, steps};
 use covey_shared::units::Resources;
 use rand::seq::IndexedRandom;
 
 use super::gateway::{self, Candidate, Outcome};
+use super::imitation;
 use super::workload::{Episode, resources};
 use crate::seed::Random;
 
@@ -32,30 +33,38 @@ enum Rank {
     /// One blind pick, which may have no room.
     Random,
     Exact,
+    /// The tightest fit, and then the host that ends first, whose slack is about to be lost anyway.
+    Soonest,
+    /// The paper's network.
+    Imitation,
     Model,
 }
 
 impl Policy {
+    pub const RANDOM: Self = Self { among: Among::All, rank: Rank::Random };
     pub const BOTTOM_UP: Self = Self { among: Among::Bucket, rank: Rank::Random };
-    pub const BOTTOM_UP_NN: Self = Self { among: Among::Bucket, rank: Rank::Model };
+    pub const BOTTOM_UP_NN: Self = Self { among: Among::Bucket, rank: Rank::Imitation };
     pub const BOTTOM_UP_EXACT: Self = Self { among: Among::Bucket, rank: Rank::Exact };
-    pub const NN_BASIC: Self = Self { among: Among::All, rank: Rank::Model };
+    pub const NN_BASIC: Self = Self { among: Among::All, rank: Rank::Imitation };
     pub const BEST: Self = Self { among: Among::Unpaired, rank: Rank::Exact };
     /// What the agent does without its model.
     pub const RULE: Self = Self { among: Among::All, rank: Rank::Exact };
-    /// The agent offers every rigid pod to the model.
-    pub const COVEY: Self = Self::NN_BASIC;
+    pub const SOONEST: Self = Self { among: Among::All, rank: Rank::Soonest };
+    pub const COVEY: Self = Self { among: Among::All, rank: Rank::Model };
 
-    pub const ALL: [(&str, Self); 7] = [
+    pub const ALL: [(&str, Self); 9] = [
+        ("random", Self::RANDOM),
         ("bottom-up", Self::BOTTOM_UP),
         ("bottom-up-nn", Self::BOTTOM_UP_NN),
         ("bottom-up-exact", Self::BOTTOM_UP_EXACT),
         ("nn-basic", Self::NN_BASIC),
         ("best", Self::BEST),
         ("rule", Self::RULE),
+        ("soonest", Self::SOONEST),
         ("covey", Self::COVEY),
     ];
 
+    /// `model` is the agent's. The paper's network is built in.
     pub fn run(self, episode: &Episode, model: &Advisor) -> Outcome {
         gateway::simulate(episode, &mut |guest, running, random| self.propose(guest, running, model, random))
     }
@@ -67,18 +76,25 @@ impl Policy {
         model: &Advisor,
         random: &mut Random,
     ) -> Option<usize> {
-        let (indices, hosts): (Vec<_>, Vec<_>) = running
-            .iter()
-            .enumerate()
-            .filter(|(_, candidate)| self.among.includes(guest, candidate))
+        let among = running.iter().enumerate().filter(|(_, candidate)| self.among.includes(guest, candidate));
+        let is_blind = matches!(self.rank, Rank::Random);
+        let (indices, hosts): (Vec<_>, Vec<_>) = among
             .map(|(at, candidate)| (at, candidate.host))
+            .filter(|(_, host)| is_blind || guest.demand.fits_in(host.slack))
             .unzip();
-        let model = match self.rank {
+        let exact = hosts.iter().map(|host| Fitness::exact(guest, host));
+        let chosen = match self.rank {
             Rank::Random => return indices.choose(random).copied(),
-            Rank::Exact => &Advisor::rules_only(),
-            Rank::Model => model,
+            Rank::Exact => fittest(exact.enumerate()),
+            Rank::Soonest => {
+                let soonest =
+                    exact.zip(&hosts).map(|(fit, host)| Fitness { mismatch: steps(host.remaining), ..fit });
+                fittest(soonest.enumerate())
+            }
+            Rank::Imitation => imitation::choose(guest, &hosts),
+            Rank::Model => choose_peer(guest, &hosts, model).map(|choice| choice.host),
         };
-        choose_peer(guest, &hosts, model).map(|choice| indices[choice.host])
+        chosen.map(|at| indices[at])
     }
 }
 

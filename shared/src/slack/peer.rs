@@ -1,7 +1,9 @@
 //! The choice of the rigid pod whose slack an elastic pod will live in.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::forecast::LogScale;
 use crate::models::{Advisor, Task};
 use crate::units::{Bytes, Millicores, Resources};
 
@@ -12,7 +14,15 @@ pub const STEP: Duration = Duration::from_secs(10);
 /// A longer life, or an unbounded one, counts as this long.
 const HORIZON: Duration = Duration::from_secs(24 * 60 * 60);
 
-const AMOUNTS: LogScale = LogScale { top: 512.0 };
+pub const FEATURES: usize = 11;
+/// A loan's cost is in guests: those that it keeps out later, and a part of one if it outlives its host.
+const PLAUSIBLE: RangeInclusive<f32> = -5.0..=20.0;
+/// A host may leave this many times as much over as the tightest fit, and this many units more. Larger slack
+/// stays whole for a large guest, which the model cannot foresee.
+const LEEWAY: (f32, f32) = (1.5, 8.0);
+
+const RIVALS: LogScale = LogScale { top: 64.0 };
+pub const AMOUNTS: LogScale = LogScale { top: 512.0 };
 const TIMES: LogScale = LogScale { top: (HORIZON.as_secs() / STEP.as_secs()) as f32 };
 
 /// An elastic pod that needs a peer.
@@ -46,23 +56,28 @@ pub enum ChosenBy {
     Rule,
 }
 
-/// Picks the tightest fit, and among equally tight ones the host that ends closest to the guest.
+/// Picks the host whose loan the model expects to cost least, and without it the tightest fit.
 ///
-/// The model only ranks hosts that have room. `None` means that no host has.
+/// The model only ranks hosts that have room and are not much looser than the tightest. `None` means that no
+/// host has room.
 pub fn choose_peer(guest: &Guest, hosts: &[Host], model: &Advisor) -> Option<Choice> {
-    let permitted: Vec<_> =
-        hosts.iter().enumerate().filter(|(_, host)| guest.demand.fits_in(host.slack)).collect();
-    if permitted.is_empty() {
-        return None;
-    }
-    let rows: Vec<_> = permitted.iter().map(|(_, host)| features(guest, host)).collect();
-    let (fitness, by): (Vec<_>, _) = match model.ask(Task::Peer, &rows, -0.25..=1.25) {
-        Some(outputs) => (outputs.into_iter().map(Fitness::from_output).collect(), ChosenBy::Model),
-        None => (permitted.iter().map(|(_, host)| Fitness::exact(guest, host)).collect(), ChosenBy::Rule),
+    let (indices, roomy): (Vec<_>, Vec<Host>) =
+        hosts.iter().enumerate().filter(|(_, host)| guest.demand.fits_in(host.slack)).unzip();
+    let spare = |host| Fitness::exact(guest, host).spare;
+    let loosest = LEEWAY.0 * roomy.iter().map(spare).reduce(f32::min)? + LEEWAY.1;
+    let close = indices.iter().zip(&roomy).filter(|(_, host)| spare(host) <= loosest);
+    let (close, rows): (Vec<usize>, Vec<_>) =
+        close.map(|(&at, host)| (at, features(guest, host, &roomy))).unzip();
+    let (host, by) = match model.ask(Task::Peer, &rows, PLAUSIBLE) {
+        Some(costs) => {
+            let cheapest = close.into_iter().zip(costs).min_by(|(_, [a]), (_, [b])| a.total_cmp(b))?;
+            (cheapest.0, ChosenBy::Model)
+        }
+        None => {
+            let fitness = roomy.iter().map(|host| Fitness::exact(guest, host));
+            (fittest(indices.into_iter().zip(fitness))?, ChosenBy::Rule)
+        }
     };
-    let (&(host, _), _) = permitted.iter().zip(fitness).min_by(|(_, a), (_, b)| {
-        a.spare.round().total_cmp(&b.spare.round()).then(a.mismatch.total_cmp(&b.mismatch))
-    })?;
     Some(Choice { host, by })
 }
 
@@ -78,56 +93,52 @@ pub struct Fitness {
 impl Fitness {
     pub fn exact(guest: &Guest, host: &Host) -> Self {
         let [cpu, memory] = units(host.slack - guest.demand);
-        Self { spare: cpu + memory, mismatch: outlives_by(guest, host).abs() }
-    }
-
-    /// What a perfect model would answer: both figures, from 0 to 1.
-    pub fn to_output(self) -> [f32; 2] {
-        [AMOUNTS.squeeze(self.spare), TIMES.squeeze(self.mismatch)]
-    }
-
-    fn from_output([spare, mismatch]: [f32; 2]) -> Self {
-        Self { spare: AMOUNTS.stretch(spare), mismatch: TIMES.stretch(mismatch) }
+        Self { spare: cpu + memory, mismatch: (steps(host.remaining) - steps(guest.life)).abs() }
     }
 }
 
-/// The model's input, each from 0 to 1: the guest's CPU and memory, the CPU and memory that the host
-/// would have left, the guest's life, and by how much the host outlives it (0.5 is not at all).
+/// The tightest fit, and among equally tight ones the host that ends closest to the guest.
+pub fn fittest(hosts: impl Iterator<Item = (usize, Fitness)>) -> Option<usize> {
+    let order = |(_, a): &(usize, Fitness), (_, b): &(usize, Fitness)| {
+        a.spare.round().total_cmp(&b.spare.round()).then(a.mismatch.total_cmp(&b.mismatch))
+    };
+    hosts.min_by(order).map(|(host, _)| host)
+}
+
+/// The model's input, each from 0 to 1. `roomy` are all the hosts with room, this one included.
 ///
 /// The host is given relative to the guest, because eight bits cannot tell 2,000 from 2,020 millicores.
-pub fn features(guest: &Guest, host: &Host) -> [f32; 6] {
+pub fn features(guest: &Guest, host: &Host, roomy: &[Host]) -> [f32; FEATURES] {
     let [cpu, memory] = units(guest.demand).map(|amount| AMOUNTS.squeeze(amount));
     let [spare_cpu, spare_memory] = units(host.slack - guest.demand).map(|amount| AMOUNTS.squeeze(amount));
-    let lead = outlives_by(guest, host);
-    let lead = 0.5 + TIMES.squeeze(lead.abs()).copysign(lead) / 2.0;
-    [cpu, memory, spare_cpu, spare_memory, TIMES.squeeze(steps(guest.life)), lead]
+    let (life, remaining) = (steps(guest.life), steps(host.remaining));
+    // Slack that others could stand in for is cheap to spend.
+    let rivals = roomy.iter().filter(|other| host.slack.fits_in(other.slack)).count();
+    let spare = |host| Fitness::exact(guest, host).spare;
+    let tightest = roomy.iter().map(spare).fold(spare(host), f32::min);
+    [
+        cpu,
+        memory,
+        spare_cpu,
+        spare_memory,
+        AMOUNTS.squeeze(spare(host) - tightest),
+        TIMES.squeeze(life),
+        TIMES.squeeze(remaining),
+        TIMES.squeeze_signed(remaining - life),
+        (remaining / life.max(f32::EPSILON)).min(1.0),
+        RIVALS.squeeze(rivals as f32),
+        RIVALS.squeeze(roomy.len() as f32),
+    ]
 }
 
-fn units(amount: Resources) -> [f32; 2] {
+/// CPU and memory in [`UNIT`]s.
+pub fn units(amount: Resources) -> [f32; 2] {
     [amount.cpu.0 as f32 / UNIT.cpu.0 as f32, amount.memory.0 as f32 / UNIT.memory.0 as f32]
 }
 
-fn steps(life: Option<Duration>) -> f32 {
+/// A time in [`STEP`]s.
+pub fn steps(life: Option<Duration>) -> f32 {
     life.unwrap_or(HORIZON).min(HORIZON).div_duration_f32(STEP)
-}
-
-fn outlives_by(guest: &Guest, host: &Host) -> f32 {
-    steps(host.remaining) - steps(guest.life)
-}
-
-/// Maps 0 to `top` onto 0 to 1, so that small and large values keep the same relative precision.
-struct LogScale {
-    top: f32,
-}
-
-impl LogScale {
-    fn squeeze(&self, value: f32) -> f32 {
-        value.min(self.top).ln_1p() / self.top.ln_1p()
-    }
-
-    fn stretch(&self, squeezed: f32) -> f32 {
-        (squeezed * self.top.ln_1p()).exp_m1().max(0.0)
-    }
 }
 
 #[cfg(test)]
@@ -139,8 +150,8 @@ mod tests {
         life: Some(Duration::from_secs(600)),
     };
 
-    fn answers(outputs: Vec<[f32; 2]>) -> Advisor {
-        Advisor::new(move |_, _: &[f32], _| Some(outputs.concat()))
+    fn answers(costs: Vec<f32>) -> Advisor {
+        Advisor::new(move |_, _: &[f32], _| Some(costs.clone()))
     }
 
     fn host(millicores: u32, mib: u64, seconds: Option<u64>) -> Host {
@@ -167,29 +178,22 @@ mod tests {
     #[test]
     fn a_host_that_is_short_of_either_resource_is_never_chosen() {
         let hosts = [host(99, 4096, None), host(4000, 63, None), host(100, 64, None)];
-        let model = answers(vec![[1.0, 1.0]]);
+        let model = answers(vec![1.0]);
         assert_eq!(choose_peer(&GUEST, &hosts, &model), Some(Choice { host: 2, by: ChosenBy::Model }));
         assert_eq!(choose_peer(&GUEST, &hosts[..2], &model), None);
     }
 
     #[test]
-    fn estimates_that_round_to_the_same_fit_are_ranked_by_time() {
-        let outputs = [(2.9, 50.0), (3.2, 5.0), (3.7, 0.0)];
-        let model = answers(outputs.map(|(spare, mismatch)| Fitness { spare, mismatch }.to_output()).into());
-        let choice = choose_peer(&GUEST, &[host(200, 128, None); 3], &model);
-        assert_eq!(choice, Some(Choice { host: 1, by: ChosenBy::Model }));
+    fn the_model_may_prefer_a_looser_fit_but_not_a_far_looser_one() {
+        let hosts = [host(100, 64, None), host(900, 900, None), host(200, 128, None)];
+        let choice = choose_peer(&GUEST, &hosts, &answers(vec![0.5, 0.2]));
+        assert_eq!(choice, Some(Choice { host: 2, by: ChosenBy::Model }));
     }
 
     #[test]
     fn absurd_output_leaves_the_choice_to_the_rule() {
-        let hosts = [host(900, 900, None), host(200, 128, None)];
-        let absurd = [
-            vec![[0.0, 0.0]],
-            vec![[0.0, 0.0], [f32::NAN, 0.5]],
-            vec![[0.0, 0.0], [0.5, f32::INFINITY]],
-            vec![[-3.0, 0.0], [0.5, 0.5]],
-        ];
-        for answer in absurd {
+        let hosts = [host(250, 200, None), host(200, 128, None)];
+        for answer in [vec![0.0], vec![0.0, f32::NAN], vec![0.0, f32::INFINITY], vec![-30.0, 0.5]] {
             let choice = choose_peer(&GUEST, &hosts, &answers(answer));
             assert_eq!(choice, Some(Choice { host: 1, by: ChosenBy::Rule }));
         }
@@ -201,7 +205,8 @@ mod tests {
         let extremes = [(Resources::default(), Some(Duration::ZERO)), (most, Some(Duration::MAX))];
         for (demand, life) in extremes {
             for (slack, remaining) in extremes {
-                let row = features(&Guest { demand, life }, &Host { slack, remaining });
+                let hosts = [Host { slack, remaining }; 100];
+                let row = features(&Guest { demand, life }, &hosts[0], &hosts);
                 assert!(row.iter().all(|value| (0.0..=1.0).contains(value)), "{row:?}");
             }
         }
