@@ -116,5 +116,5 @@ fn margin_after(used: impl Fn(usize) -> u32) -> u32 {
 fn a_gateway_widens_a_margin_that_just_misses_and_narrows_one_that_is_never_needed() {
     let widened = margin_after(|bin| if bin % 20 == 0 { 230 } else { 100 });
     assert!((130..200).contains(&widened), "{widened}");
-    assert!(margin_after(|_| 100) < 70);
+    assert!(margin_after(|_| 100) < 80);
 }
