@@ -9,9 +9,9 @@ use super::{Upgrade, estimate};
 use crate::units::Bytes;
 
 /// An image that a neighbour keeps counts as this many requests, even before the first is seen.
-const PRIOR: f32 = 1.0;
+const PRIOR: f32 = 2.0;
 /// A copy must save this many seconds of latency for each second that it holds the link.
-const WORTHWHILE: f32 = 0.05;
+const WORTHWHILE: f32 = 0.1;
 /// Copies leave one part in this many of the disk free.
 const RESERVE: u64 = 10;
 
@@ -57,7 +57,8 @@ pub struct Fetch {
     pub saves: f32,
 }
 
-/// Never uses the site's uplink, and never evicts an image.
+/// Never uses the site's uplink, and never evicts an image. The caller gives the copy up as soon as work needs
+/// the link for another image: copies that hold up such downloads lose most of what they gain.
 pub fn fetch_ahead(gateway: &Fetcher, images: &[Wanted]) -> Option<Fetch> {
     if gateway.queued > Bytes(0) || gateway.upgrade == Upgrade::Next {
         return None;

@@ -41,7 +41,7 @@ pub struct Candidate {
     pub link: Option<Bytes>,
     /// What it lacks of the image.
     pub missing: Bytes,
-    /// The downloads that would come before `missing`.
+    /// The downloads that would come before `missing`. What it only fetches ahead gives way.
     pub queued: Bytes,
     pub upgrade: Upgrade,
     /// From where the work's input is.
