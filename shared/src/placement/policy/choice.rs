@@ -1,6 +1,7 @@
 //! The choice of a gateway. The rule takes the least estimated latency. The model corrects the rule's scores
 //! for what one estimate leaves out: a coming upgrade, and the work that will follow.
 
+use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ use crate::models::{Advisor, Decision, Task};
 
 /// The score that a gateway loses when its estimated latency grows by a factor of e.
 const SHARPNESS: f32 = 8.0;
+/// The model sees only this many candidates, the rule's best, because attention costs their square.
+const SHORTLIST: usize = 20;
 const PLAUSIBLE: RangeInclusive<f32> = -100.0..=100.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,10 +46,16 @@ impl Choice {
 /// `None` only if there is no candidate. Among equals it takes the emptiest, and then the first.
 pub fn choose(work: &Work, candidates: &[Candidate], advisor: &Advisor) -> Option<Choice> {
     let mut choice = by_rule(work, candidates)?;
-    if candidates.len() > 1
-        && let Some(corrections) = advisor.ask(Task::Placement, &choice.rows, PLAUSIBLE)
+    let listed = shortlist(&choice);
+    let rows: Vec<_> = listed.iter().map(|&at| choice.rows[at]).collect();
+    if rows.len() > 1
+        && let Some(answer) = advisor.ask(Task::Placement, &rows, PLAUSIBLE)
     {
-        choice.scores.iter_mut().zip(corrections).for_each(|(score, [correction])| *score += correction);
+        // Those that were not listed stay behind all that were.
+        let least = answer.iter().map(|&[correction]| correction).fold(f32::INFINITY, f32::min);
+        let mut corrections = vec![least; candidates.len()];
+        listed.into_iter().zip(answer).for_each(|(at, [correction])| corrections[at] = correction);
+        choice.scores.iter_mut().zip(corrections).for_each(|(score, correction)| *score += correction);
         choice.index = highest(&choice.scores, &choice.rows)?;
         choice.by = Chooser::Model;
     }
@@ -62,9 +71,23 @@ pub fn by_rule(work: &Work, candidates: &[Candidate]) -> Option<Choice> {
     Some(Choice { index: highest(&scores, &rows)?, by: Chooser::Rule, scores, latencies, rows })
 }
 
+fn shortlist(choice: &Choice) -> Vec<usize> {
+    let mut listed: Vec<_> = (0..choice.rows.len()).collect();
+    if listed.len() > SHORTLIST {
+        listed.select_nth_unstable_by(SHORTLIST, |&a, &b| rank(&choice.scores, &choice.rows, a, b));
+        listed.truncate(SHORTLIST);
+    }
+    listed
+}
+
 fn highest(scores: &[f32], rows: &[Row]) -> Option<usize> {
+    (0..scores.len()).min_by(|&a, &b| rank(scores, rows, a, b))
+}
+
+/// The better comes first.
+fn rank(scores: &[f32], rows: &[Row], a: usize, b: usize) -> Ordering {
     let free = |at: usize| rows[at][FREE_CPU] + rows[at][FREE_MEMORY];
-    (0..scores.len()).min_by(|&a, &b| scores[b].total_cmp(&scores[a]).then(free(b).total_cmp(&free(a))))
+    scores[b].total_cmp(&scores[a]).then_with(|| free(b).total_cmp(&free(a))).then(a.cmp(&b))
 }
 
 #[cfg(test)]
@@ -112,6 +135,16 @@ mod tests {
             let choice = choose(&Work::default(), &site, &advisor).unwrap();
             assert_eq!((choice.index, choice.by), expected);
         }
+    }
+
+    #[test]
+    fn on_a_large_site_the_model_chooses_among_the_best() {
+        let site: Vec<_> =
+            (100..350u16).map(|speed| Candidate { speed: Some(speed.into()), ..gateway() }).collect();
+        let prefers_slow = Advisor::new(|_, rows: &[f32], width| {
+            Some(rows.chunks(width).map(|row| -50.0 * row[features::SPEED]).collect())
+        });
+        assert_eq!(choose(&Work::default(), &site, &prefers_slow).unwrap().index, site.len() - SHORTLIST);
     }
 
     #[test]
