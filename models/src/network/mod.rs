@@ -1,5 +1,6 @@
 //! From examples to a shipped file: [`train`] in floats, round to [`int8`], export as [`onnx`].
 
+pub mod attention;
 pub mod int8;
 pub mod onnx;
 pub mod train;

@@ -10,6 +10,7 @@ use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
 use tract_onnx::pb::{self, type_proto};
 
+use super::attention::{PARTS, SIGNS};
 use super::int8::{Int8Mlp, Int8Neuron, LEVELS, ZERO_POINT};
 
 const IR_VERSION: i64 = 8;
@@ -17,30 +18,56 @@ const OPSET: i64 = 17;
 const INPUT: &str = "features";
 
 pub fn export(model: &Int8Mlp, name: &str) -> Vec<u8> {
-    let mut chain = Chain { graph: pb::GraphProto { name: name.into(), ..Default::default() } };
-    chain.then("Mul", [floats(&[], [LEVELS])]);
-    for layer in &model.layers {
-        chain.layer(layer);
-    }
-    chain.graph.input.push(rows(INPUT.into(), model.layers.first().map_or(0, |layer| inputs_of(layer))));
-    chain.graph.output.push(rows(chain.end(), model.layers.last().map_or(0, Vec::len)));
-
-    let model = pb::ModelProto {
-        ir_version: IR_VERSION,
-        opset_import: vec![pb::OperatorSetIdProto { domain: String::new(), version: OPSET }],
-        producer_name: "covey".into(),
-        graph: Some(chain.graph),
-        ..Default::default()
-    };
-    model.encode_to_vec()
+    Chain::of(model, name).finish(model.layers.last().map_or(0, Vec::len))
 }
 
-/// A graph in which each node reads the one before it, and constants.
+/// The encoder runs on integers. Attention itself multiplies activations by activations, in floats.
+pub fn export_attention(encoder: &Int8Mlp, name: &str) -> Vec<u8> {
+    let mut chain = Chain::of(encoder, name);
+    let widths = PARTS.iter().flat_map(|&width| (width as i64).to_le_bytes());
+    let split = chain.then("Split", [tensor(DataType::Int64, &[PARTS.len()], widths)]);
+    split.attribute.push(integer("axis", 1));
+    split.output = ["query", "key", "value", "own"].map(String::from).into();
+
+    let affinities = chain.then("Gemm", []);
+    affinities.input = vec!["query".into(), "key".into()];
+    affinities.attribute.push(integer("transB", 1));
+    chain.then("Softmax", []);
+    chain.then("MatMul", []).input.push("value".into());
+    chain.then("Add", []).input.push("own".into());
+    chain.then("Relu", []);
+    chain.then("MatMul", [floats(&[SIGNS.len(), 1], SIGNS)]);
+    chain.finish(1)
+}
+
+/// A graph in which each node reads the one before it, and constants, unless it is told otherwise.
 struct Chain {
     graph: pb::GraphProto,
 }
 
 impl Chain {
+    fn of(model: &Int8Mlp, name: &str) -> Self {
+        let mut chain = Self { graph: pb::GraphProto { name: name.into(), ..Default::default() } };
+        chain.graph.input.push(rows(INPUT.into(), model.layers.first().map_or(0, |layer| inputs_of(layer))));
+        chain.then("Mul", [floats(&[], [LEVELS])]);
+        for layer in &model.layers {
+            chain.layer(layer);
+        }
+        chain
+    }
+
+    fn finish(mut self, outputs: usize) -> Vec<u8> {
+        self.graph.output.push(rows(self.end(), outputs));
+        let model = pb::ModelProto {
+            ir_version: IR_VERSION,
+            opset_import: vec![pb::OperatorSetIdProto { domain: String::new(), version: OPSET }],
+            producer_name: "covey".into(),
+            graph: Some(self.graph),
+            ..Default::default()
+        };
+        model.encode_to_vec()
+    }
+
     fn end(&self) -> String {
         self.graph.node.last().map_or(INPUT, |node| &node.name).into()
     }
@@ -71,18 +98,17 @@ impl Chain {
         self.then("QuantizeLinear", [floats(&[], [1.0]), bytes(&[], [ZERO_POINT])]);
         self.then("MatMulInteger", [bytes(&[inputs, outputs], weights)]);
         self.then("Add", [tensor(DataType::Int32, &[outputs], biases)]);
-        self.then("Cast", []).attribute.push(pb::AttributeProto {
-            name: "to".into(),
-            r#type: AttributeType::Int as i32,
-            i: DataType::Float as i64,
-            ..Default::default()
-        });
+        self.then("Cast", []).attribute.push(integer("to", DataType::Float as i64));
         self.then("Mul", [floats(&[outputs], neurons.iter().map(|neuron| neuron.multiplier))]);
     }
 }
 
 fn inputs_of(layer: &[Int8Neuron]) -> usize {
     layer.first().map_or(0, |neuron| neuron.weights.len())
+}
+
+fn integer(name: &str, i: i64) -> pb::AttributeProto {
+    pb::AttributeProto { name: name.into(), r#type: AttributeType::Int as i32, i, ..Default::default() }
 }
 
 fn floats(shape: &[usize], values: impl IntoIterator<Item = f32>) -> pb::TensorProto {
