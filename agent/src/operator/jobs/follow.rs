@@ -177,8 +177,9 @@ impl<'a> Follower<'a> {
         let (session, printer, deadline) =
             (&mut *self.session, &mut self.printers[at], Instant::now() + ASK_AGAIN);
         let holder = loop {
-            let holder = session.records.values().find(|record| record.stock.offers(blob.digest));
-            if let Some(holder) = holder {
+            // Another gateway may have the same bytes as an input, and is about to let them go.
+            let holder = runner.and_then(|runner| session.records.get(&runner));
+            if let Some(holder) = holder.filter(|record| record.stock.offers(blob.digest)) {
                 break holder.id();
             }
             if !session.listen(deadline).await {
