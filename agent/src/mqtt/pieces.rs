@@ -12,7 +12,7 @@ use covey_shared::trust::PublicKey;
 use covey_shared::wire::{Audience, Message};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::io::AsyncReadExt;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
@@ -27,6 +27,9 @@ const PATIENCE: Duration = Duration::from_secs(4);
 const SILENCES: usize = 3;
 
 pub async fn answer(link: Link, store: Store, to: PublicKey, blob: Digest, offset: u64, broker: usize) {
+    // A piece that overtakes another has that one asked for again. A blob that is still arriving holds up nobody.
+    static IN_TURN: Mutex<()> = Mutex::const_new(());
+    let _turn = if store.path(&blob).is_some() { Some(IN_TURN.lock().await) } else { None };
     let Ok(content) = store.read(blob, offset).await else { return };
     let mut bytes = Vec::new();
     if StreamReader::new(content).take(PIECE).read_to_end(&mut bytes).await.is_ok() {
