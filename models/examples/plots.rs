@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use covey_inference::Models;
-use covey_models::rollout;
+use covey_models::{placement, rollout};
 use covey_shared::models::Advisor;
 
 /// Redraws the plots of the shipped models and their baselines
@@ -28,6 +28,7 @@ enum Group {
     Schedulers,
     #[value(name = "rollout-learners")]
     Learners,
+    Placement,
 }
 
 fn main() -> Result<()> {
@@ -40,6 +41,7 @@ fn main() -> Result<()> {
             Group::Sweeps => rollout::plots::sweeps(folder, advisor, progress),
             Group::Schedulers => rollout::plots::schedulers(folder, progress),
             Group::Learners => rollout::plots::learners(folder, progress),
+            Group::Placement => placement::plots(folder, advisor),
         }?;
         ensure!(
             advisor.tallies().values().all(|tally| tally.fallbacks == 0),

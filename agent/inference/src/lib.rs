@@ -17,7 +17,18 @@ struct Shipped {
     check_vectors: &'static str,
 }
 
-const SHIPPED: &[Shipped] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+macro_rules! shipped {
+    ($($task:ident $name:literal),*) => {
+        [$(Shipped {
+            task: Task::$task,
+            onnx: include_bytes!(concat!("../../../models/", $name, ".onnx")),
+            check_vectors: include_str!(concat!("../../../models/", $name, ".check.json")),
+        }),*]
+    };
+}
+
+const SHIPPED: [Shipped; Task::ALL.len()] =
+    shipped![Peer "peer", Slack "slack", Scale "scale", Placement "placement", Rollout "rollout"];
 
 impl Shipped {
     fn check(&self) -> Result<String> {

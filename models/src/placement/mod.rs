@@ -12,15 +12,10 @@ pub mod site;
 mod sweeps;
 mod training;
 
-use std::hint::black_box;
-
 use anyhow::{Result, ensure};
-use covey_shared::models::Advisor;
-use covey_shared::placement::policy::choose;
 
 use crate::Evaluation;
 use crate::report::Report;
-use crate::seed::{self, Purpose};
 use scenario::{MBIT, REFERENCE_GHZ, Scenario, Spread};
 pub use sweeps::plots;
 pub use training::train;
@@ -89,16 +84,4 @@ pub fn evaluate(
         remarks: comparison::verdict(&report)?,
         ..report
     })
-}
-
-/// For timing. Each call makes one whole decision among `gateways` candidates: features, model and choice.
-pub fn sample_decision(gateways: usize) -> impl Fn(&Advisor) {
-    let scenario = Scenario { gateways: gateways.max(1), upgrade: None, tasks: 1, ..Scenario::default() };
-    let episode = scenario.draw(&mut seed::random(1, Purpose::Evaluation));
-    let question = site::Site::new(&episode, false).ask();
-    move |advisor| {
-        black_box(
-            question.as_ref().and_then(|asked| choose(black_box(&asked.work), &asked.candidates, advisor)),
-        );
-    }
 }
