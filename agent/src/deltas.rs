@@ -88,7 +88,8 @@ pub async fn make(
     tokio::task::spawn_blocking(move || create(&store, &bases, &layer, effort)).await?
 }
 
-fn create(store: &Store, bases: &[Layer], layer: &Layer, effort: Effort) -> Result<Option<Delta>> {
+/// It blocks.
+pub fn create(store: &Store, bases: &[Layer], layer: &Layer, effort: Effort) -> Result<Option<Delta>> {
     let old = bases.iter().map(|base| store.tar(base)).collect::<Result<Vec<_>, _>>()?;
     let new = store.tar(layer)?;
     // What gzip could not shrink, and shares nothing with the old, is not worth the seconds that finding out would take.

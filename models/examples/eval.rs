@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use covey_inference::{Models, Network};
-use covey_models::{Evaluation, peer, placement, rollout, scale, slack, traces};
+use covey_models::{Evaluation, patch, peer, placement, rollout, scale, slack, traces};
 use covey_shared::models::{Advisor, Task};
 
 /// Runs the shipped int8 model, through the agent's own decision code, beside every baseline
@@ -46,6 +46,8 @@ enum Choice {
     Placement(placement::Options),
     /// The size and order of a rollout's waves
     Rollout(rollout::Options),
+    /// Which model and code patches are applied, and when
+    Patch(patch::Options),
 }
 
 fn main() -> ExitCode {
@@ -56,21 +58,23 @@ fn main() -> ExitCode {
 
 fn run(args: &Args) -> Result<()> {
     let task = match args.task {
-        Choice::Peer(_) => Task::Peer,
-        Choice::Slack(_) => Task::Slack,
-        Choice::Scale(_) => Task::Scale,
-        Choice::Placement(_) => Task::Placement,
-        Choice::Rollout(_) => Task::Rollout,
+        Choice::Peer(_) => Some(Task::Peer),
+        Choice::Slack(_) => Some(Task::Slack),
+        Choice::Scale(_) => Some(Task::Scale),
+        Choice::Placement(_) => Some(Task::Placement),
+        Choice::Rollout(_) => Some(Task::Rollout),
+        Choice::Patch(_) => None,
     };
+    let task = || task.context("patch is ranked by a formula, so it takes no --model and no --records");
     let models = Models::default();
     if let Some(path) = &args.model {
         let onnx = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         models.replace(
-            task,
+            task()?,
             Network::load(&onnx).with_context(|| format!("{} is not a model", path.display()))?,
         );
     }
-    let records = args.records.as_ref().map(|path| traces::decisions(path, task)).transpose()?;
+    let records = args.records.as_ref().map(|path| traces::decisions(path, task()?)).transpose()?;
     let (advisor, records) = (&Advisor::new(models), &records.unwrap_or_default());
     let evaluation = &Evaluation { seed: args.seed, trace: args.trace.as_deref(), advisor, records };
     let report = match &args.task {
@@ -79,6 +83,7 @@ fn run(args: &Args) -> Result<()> {
         Choice::Scale(options) => scale::evaluate(evaluation, options),
         Choice::Placement(options) => placement::evaluate(evaluation, options),
         Choice::Rollout(options) => rollout::evaluate(evaluation, options),
+        Choice::Patch(options) => patch::evaluate(evaluation, options),
     }?;
     // A broken model would be credited with its rule's figures.
     for (task, tally) in advisor.tallies() {

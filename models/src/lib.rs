@@ -3,6 +3,7 @@
 //! [`network`] is what all models share. Each task has a module with its simulator, baselines and data.
 
 pub mod network;
+pub mod patch;
 pub mod peer;
 pub mod placement;
 pub mod plot;

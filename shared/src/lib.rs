@@ -10,6 +10,7 @@ pub mod jobs;
 pub mod membership;
 pub mod models;
 pub mod names;
+pub mod patches;
 pub mod placement;
 pub mod pods;
 pub mod release;

@@ -10,6 +10,7 @@ mod files;
 mod images;
 mod jobs;
 mod learning;
+mod patches;
 mod placement;
 mod refusals;
 mod rig;

@@ -22,6 +22,8 @@ use covey_shared::spec::{Blob, Spec};
 use serde_json::Value;
 use tempfile::TempPath;
 
+pub use shipping::{ITEM, pack_patch};
+
 use model::Model;
 use service::Outline;
 use shipping::Shipment;

@@ -32,6 +32,9 @@ impl Change {
         {
             return print(format_args!("{} is removed already", self.project));
         }
+        if !papers.patches().is_empty() {
+            session.direct(&self.project, |directions| directions.patches.clear())?;
+        }
         let release = self.release(&session, Spec::default())?;
         report(format_args!("Removing {} from site {}", self.project, session.home.site.charter.name));
         let release = session.sign(&release, self.now)?;

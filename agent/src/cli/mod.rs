@@ -12,6 +12,7 @@ mod model;
 mod moving;
 mod offline;
 mod output;
+mod patch;
 mod status;
 mod up;
 mod upkeep;
@@ -61,6 +62,8 @@ enum Command {
     },
     /// Roll a Compose project out on the site, and wait until it is committed
     Deploy(deploy::Deploy),
+    /// Send new versions of files to a running service, in the order of what they gain
+    Patch(patch::Command),
     /// Print a Compose project as covey reads it
     Config(compose::Config),
     /// Show the site's gateways, projects and services
@@ -131,6 +134,7 @@ impl Cli {
                 let read = deploy.read()?;
                 deploy.run(read, session()?, false).await
             }
+            Command::Patch(patch) => patch.run(session()?).await,
             Command::Config(config) => config.run(),
             Command::Status { json } => {
                 // A gateway can ask under its own key.

@@ -16,6 +16,7 @@ use serde::Serialize;
 use super::upkeep::view::{self, Course, Place};
 use super::{print, printable, table};
 use crate::operator::Session;
+use crate::operator::patches::{Queued, queue_table};
 
 /// `--json`. CPU is in millicores, sizes are in bytes, and what is unknown is null.
 #[derive(Serialize)]
@@ -24,6 +25,7 @@ struct Status {
     gateways: Vec<Gateway>,
     projects: Vec<Project>,
     services: Vec<ServiceStatus>,
+    patches: Vec<Queued>,
     /// The latest, unless it was cancelled.
     upgrade: Option<Upgrade>,
 }
@@ -46,6 +48,8 @@ struct Turn {
 struct Gateway {
     name: String,
     key: String,
+    /// It only takes jobs.
+    cloud: bool,
     state: &'static str,
     /// By `covey drain`, also while it is away.
     drained: bool,
@@ -105,10 +109,12 @@ pub async fn run(mut session: Session, json: bool) -> Result<()> {
         gateways,
         projects: Vec::new(),
         services: Vec::new(),
+        patches: Vec::new(),
         upgrade: Course::of(&session).map(|course| upgrade(&session, &course)),
     };
     for (name, papers) in session.papers.iter().filter(|(name, _)| names.contains(*name)) {
         status.projects.extend(project(&session, name, papers));
+        status.patches.extend(session.queue(papers, None));
         let release = papers.planned().map(|(_, release)| release).or(papers.target());
         for group in release.iter().flat_map(|release| release.spec.groups()) {
             status.services.extend(
@@ -132,6 +138,7 @@ fn gateway(session: &Session, member: &Member) -> Gateway {
     Gateway {
         name: member.name.to_string(),
         key: id.to_string(),
+        cloud: member.cloud,
         state,
         drained,
         remarks,
@@ -298,7 +305,7 @@ fn text(status: &Status) -> String {
             } else {
                 gateway.name.clone()
             },
-            gateway.state.into(),
+            format!("{}{}", gateway.state, if gateway.cloud { " (cloud)" } else { "" }),
             known(gateway.address.clone(), |address| address),
             percent(usage.cpu_permille),
             percent(usage.memory_permille),
@@ -349,6 +356,7 @@ fn text(status: &Status) -> String {
             project.name, project.generation, project.state
         ));
     }
+    parts.extend(queue_table(&status.patches));
     if status.projects.is_empty() {
         parts.push(format!("Site {} has no project. `covey deploy` adds one.", status.site));
     }

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use bollard::models::{ContainerCreateBody, ContainerUpdateBody, NetworkConnectRequest};
-use bollard::query_parameters::{CreateContainerOptionsBuilder, RenameContainerOptionsBuilder};
+use bollard::query_parameters::{
+    CreateContainerOptionsBuilder, RenameContainerOptionsBuilder, UploadToContainerOptionsBuilder,
+};
 use covey_shared::names::ContainerId;
 use covey_shared::pods::{Badge, Pod};
 use covey_shared::units::Millicores;
@@ -66,6 +68,15 @@ impl Engine {
         let update =
             ContainerUpdateBody { restart_policy: Some(parsed(policy)?), ..ContainerUpdateBody::default() };
         self.docker.update_container(id.as_str(), update).await.map_err(plain)
+    }
+
+    /// Into the container's own file system, in place of what is there.
+    pub async fn unpack_into(&self, id: &ContainerId, tar: Vec<u8>) -> Result<()> {
+        let options = UploadToContainerOptionsBuilder::new().path("/").build();
+        self.docker
+            .upload_to_container(id.as_str(), Some(options), bollard::body_full(tar.into()))
+            .await
+            .map_err(plain)
     }
 
     /// The engine refuses more cores than the machine has.

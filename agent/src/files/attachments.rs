@@ -47,6 +47,7 @@ impl Files {
     /// Removes those that none of these pods mounts. It blocks.
     pub fn tidy(&self, project: &ProjectName, pods: &[Pod]) -> Result<()> {
         let _alone = self.writing.lock();
+        self.tidy_patches(project, pods)?;
         let files = pods
             .iter()
             .flat_map(|pod| &pod.service.container.files)

@@ -2,6 +2,7 @@
 
 mod attachments;
 pub mod cargo;
+pub mod patches;
 mod shipped;
 
 use std::path::{Path, PathBuf};
@@ -93,7 +94,8 @@ impl Files {
         let files =
             container.files.iter().map(|file| bind(self.attachment(project, file), &file.target, "ro"));
         let lock = pod.service.lock.then(|| bind(self.lock(project, &pod.key, pod.hash), LOCK, "rw"));
-        volumes.chain(shipped).chain(files).chain(lock).collect()
+        let patches = (!pod.contents.is_empty()).then(|| bind(self.patches(pod), patches::MOUNT, "ro"));
+        volumes.chain(shipped).chain(files).chain(lock).chain(patches).collect()
     }
 
     /// Puts all that a pod mounts in place, and returns the shipped files that were in conflict. It blocks.

@@ -64,8 +64,11 @@ impl Board {
 
     /// True if anything has changed.
     pub fn show(&mut self, session: &Session, project: &ProjectName) -> bool {
-        let Some((papers, plan)) =
-            session.papers.get(project).and_then(|papers| Some((papers, papers.plan.as_ref()?)))
+        let Some((papers, plan)) = session
+            .papers
+            .get(project)
+            .filter(|_| !session.is_quiet)
+            .and_then(|papers| Some((papers, papers.plan.as_ref()?)))
         else {
             return false;
         };

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use covey_shared::names::ProjectName;
+use covey_shared::patches::Stage;
 use covey_shared::release::Directions;
 use covey_shared::rollout::Standing;
 use covey_shared::trust::Signed;
@@ -85,9 +86,14 @@ impl Session {
                 fetching.for_each(|now| self.send_to(now.gateway, &Message::WantProgress(project.clone())));
                 tick_at = now + TICK * if board.is_live() { 1 } else { 4 };
             }
-            if board.show(self, &project) {
+            let is_patching = self.is_quiet
+                && self
+                    .statuses(&project)
+                    .flat_map(|(_, status)| status.patches.stages.values())
+                    .any(|stage| matches!(stage, Stage::Fetching | Stage::Watching));
+            if board.show(self, &project) || is_patching {
                 changed = now;
-            } else if now - changed > timeout {
+            } else if now - changed.max(self.last_asked) > timeout {
                 let waited = humantime::format_duration(timeout);
                 bail!(
                     "nothing has changed for {waited}, so this command gives up; the site carries on\n  help: follow it with `covey status`"

@@ -9,6 +9,7 @@ pub mod jobs;
 mod missing;
 mod offline;
 mod outcome;
+pub mod patches;
 pub mod preview;
 pub mod problems;
 pub mod release;

@@ -77,8 +77,9 @@ impl Session {
                             .extend(secrets.get(&print).map(|bytes| (print, SecretBytes(bytes.clone()))));
                     }
                 }
-                for image in service.images.values() {
-                    let Origin::Registry { host, .. } = &image.origin else { continue };
+                let origins = service.images.values().map(|image| &image.origin);
+                for origin in origins.chain(service.patching.iter().map(|terms| &terms.origin)) {
+                    let Origin::Registry { host, .. } = origin else { continue };
                     if !logins.contains_key(host) {
                         logins.insert(
                             host,
@@ -135,6 +136,7 @@ impl Session {
             shifts: Vec::new(),
             paused: None,
             urgent: None,
+            patches: Vec::new(),
         };
         let mut directions = self.papers_of(project).directions.as_deref().cloned().unwrap_or_else(first);
         directions.generation = directions.generation.saturating_add(1);

@@ -53,6 +53,10 @@ pub struct Session {
     pub of_models: Option<(GatewayId, covey_shared::models::Message)>,
     /// The brokers may still be starting, so a refusal is not final.
     pub is_patient: bool,
+    /// The command tells of its own progress, and no rollout is shown.
+    pub is_quiet: bool,
+    /// When a gateway last asked for a piece of a blob.
+    pub(super) last_asked: Instant,
     /// Locked, and shared with other commands.
     using_blobs: File,
     _seat: File,
@@ -87,6 +91,8 @@ impl Session {
             job_message: None,
             of_models: None,
             is_patient: false,
+            is_quiet: false,
+            last_asked: Instant::now(),
             link,
             arrivals,
             brokers: BTreeMap::new(),
@@ -297,7 +303,9 @@ impl Session {
     pub fn clear_out_blobs(&self) {
         if self.using_blobs.try_lock().is_ok() {
             let releases = self.papers.values().flat_map(Papers::releases);
-            let _ = self.store.retain(&releases.flat_map(|release| release.digests()).collect());
+            let patches = self.papers.values().flat_map(Papers::patches).flat_map(|patch| patch.digests());
+            let _ =
+                self.store.retain(&releases.flat_map(|release| release.digests()).chain(patches).collect());
         }
     }
 
@@ -317,6 +325,7 @@ impl Session {
             Arrival::Broker { index, trouble, .. } => drop(self.brokers.insert(index, trouble)),
             Arrival::Message { from, message } => self.hear(from, message),
             Arrival::WantPiece { from, blob, offset, broker } if self.roster.get(&from).is_some() => {
+                self.last_asked = Instant::now();
                 tokio::spawn(pieces::answer(
                     self.link.clone(),
                     self.store.clone(),

@@ -5,7 +5,9 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use covey_shared::names::ContainerId;
-use covey_shared::units::{Bytes, Resources};
+use covey_shared::slack::Cap;
+use covey_shared::units::Bytes;
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::cgroups::{Cgroup, ROOT};
 
@@ -16,18 +18,27 @@ const PERIOD_MICROS: u64 = 100_000;
 const BREATH: Bytes = Bytes::mib(2);
 
 /// It blocks.
-pub fn cap(id: &ContainerId, pid: i64, most: Resources) -> Result<()> {
+pub fn cap(id: &ContainerId, pid: i64, most: Cap) -> Result<()> {
     apply(&Cgroup::of(id, pid), most)
 }
 
-fn apply(cgroup: &Cgroup, most: Resources) -> Result<()> {
-    let quota = u64::from(most.cpu.0) * PERIOD_MICROS / 1000;
+fn apply(cgroup: &Cgroup, most: Cap) -> Result<()> {
+    let quota = most.quota.map(|cpu| (u64::from(cpu.0) * PERIOD_MICROS / 1000).to_string());
     match (cgroup.folder("cpu"), cgroup.folder("")) {
         (Some(v1), _) => {
-            write(&v1, "cpu.cfs_period_us", PERIOD_MICROS).and(write(&v1, "cpu.cfs_quota_us", quota))?
+            write(&v1, "cpu.cfs_period_us", PERIOD_MICROS)?;
+            write(&v1, "cpu.cfs_quota_us", quota.unwrap_or("-1".into()))?;
         }
-        (None, Some(v2)) => write(&v2, "cpu.max", format!("{quota} {PERIOD_MICROS}"))?,
+        (None, Some(v2)) => {
+            write(&v2, "cpu.max", format!("{} {PERIOD_MICROS}", quota.unwrap_or("max".into())))?
+        }
         (None, None) => {}
+    }
+    if let Some((cores, folder)) = most.cores.zip(cgroup.folder("cpuset").or_else(|| cgroup.folder(""))) {
+        // The last ones, since the first takes a Raspberry Pi's interrupts.
+        let allowed = sched_getaffinity(None)?;
+        let last = (0..CpuSet::MAX_CPU).rev().filter(|core| allowed.is_set(*core)).take(cores as usize);
+        write(&folder, "cpuset.cpus", Vec::from_iter(last.map(|core| core.to_string())).join(","))?;
     }
     if let Some(used) = cgroup.working_set() {
         let memory = if most.memory < used { used + BREATH } else { most.memory }.0.min(i64::MAX as u64);
@@ -91,7 +102,8 @@ mod tests {
         with_files("0::/covey_elastic.slice/docker-abc.scope\n", &files, |cgroup| {
             let read = |at: usize| fs::read_to_string(cgroup.root.join(files[at].0)).unwrap();
             for (cap, written) in [(100, 100), (20, 62)] {
-                apply(cgroup, Resources { cpu: Millicores(250), memory: Bytes::mib(cap) }).unwrap();
+                apply(cgroup, Cap { quota: Some(Millicores(250)), cores: None, memory: Bytes::mib(cap) })
+                    .unwrap();
                 weigh(&cgroup.root.join("covey_elastic.slice"), true).unwrap();
                 assert_eq!(
                     [read(0), read(1), read(2)],

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use covey_shared::names::ContainerId;
-use covey_shared::units::Resources;
+use covey_shared::slack::Cap;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
@@ -20,7 +20,7 @@ const STARVED: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Guests {
-    pub caps: watch::Sender<BTreeMap<ContainerId, Resources>>,
+    pub caps: watch::Sender<BTreeMap<ContainerId, Cap>>,
     /// Starts and stops that are taking long.
     starved: watch::Sender<u32>,
 }

@@ -181,6 +181,7 @@ async fn serve(settings: Settings, state: State, token: Option<Token>) -> Result
         profile: Profile { address: None, capacity, labels: settings.labels() },
         heartbeat: settings.heartbeat(),
         monthly_budget: settings.monthly_budget.as_ref().map(|budget| budget.0),
+        uplink_rate: settings.uplink_rate.as_ref().map(|rate| rate.0),
         store_limit,
         speed: settings.speed.as_ref().map(|speed| speed.0),
         jobs: job_folder.load(),

@@ -9,7 +9,7 @@ use covey_shared::rollout::{Openings, Window};
 use covey_shared::scale::site::Served;
 
 use super::{Drivers, Signal};
-use crate::resources::{Cgroups, Host};
+use crate::resources::{Cgroups, Host, Reports};
 use crate::settings::{Settings, Text};
 
 const PERIOD: Duration = Duration::from_secs(2);
@@ -17,17 +17,18 @@ const PERIOD: Duration = Duration::from_secs(2);
 const FIRST_YEAR: i16 = 2026;
 
 pub async fn run(drivers: Arc<Drivers>, host: Host) {
-    let mut sensors = (host, Cgroups::default());
+    let mut sensors = (host, Cgroups::default(), Reports::default());
     loop {
         let processes = drivers.processes.borrow().clone();
         let sample = move || {
-            (Input::Usage { host: sensors.0.sample(), containers: sensors.1.sample(&processes) }, sensors)
+            let usage = Input::Usage { host: sensors.0.sample(), containers: sensors.1.sample(&processes) };
+            (usage, Input::AppReports(sensors.2.sample(&processes)), sensors)
         };
-        let Ok((usage, used)) = tokio::task::spawn_blocking(sample).await else { return };
+        let Ok((usage, reports, used)) = tokio::task::spawn_blocking(sample).await else { return };
         sensors = used;
         let totals = drivers.proxy.stats().into_iter();
         let totals = totals.map(|(route, it)| (route, Served { requests: it.requests, latency: it.latency }));
-        let inputs = vec![usage, Input::Served(totals.collect()), calendar(&drivers.settings)];
+        let inputs = vec![usage, reports, Input::Served(totals.collect()), calendar(&drivers.settings)];
         drivers.signals.send(Signal::Inputs(inputs)).await.ok();
         let has_guests = !drivers.guests.caps.borrow().is_empty();
         tokio::time::sleep(if has_guests { PERIOD / 2 } else { PERIOD }).await;

@@ -5,17 +5,19 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use covey_shared::gateway::Input;
-use covey_shared::names::ProjectName;
+use covey_shared::names::{ContainerId, ProjectName};
 use covey_shared::pods::{Pod, Step, Subject};
 use covey_shared::spec::{Class, Storage};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::task::spawn_blocking;
 
 use super::engine_watch::Errand;
 use super::{Drivers, neighbours};
 use crate::engine::{Engine, Note, Provisions};
-use crate::files::{Files, volume_name};
+use crate::files::{Files, patches, volume_name};
 
 /// How long a replica that has left the routes gets to finish what it has.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -46,6 +48,8 @@ fn describe(step: &Step) -> String {
         Step::Stop(id) => format!("stop container {id:.12}"),
         Step::Remove(id) => format!("remove container {id:.12}"),
         Step::Limit(id, cpu) => format!("limit container {id:.12} to {cpu}"),
+        Step::Swap(pod) => format!("swap the patchable files of {}", pod.key.service),
+        Step::Signal { container, signal, .. } => format!("send {signal} to container {container:.12}"),
         Step::Rename { container, name } => format!("name container {container:.12} {name}"),
         Step::Copy { from, .. } => format!("copy data from {}", from.address),
         Step::Tidy(_) => "remove unused networks and secrets".into(),
@@ -76,6 +80,9 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
         Step::Start { container, pod } => {
             install(drivers, &pod, Files::install).await?;
             let resolvers = join_networks(drivers, &engine, &pod).await?;
+            if let Some(links) = patches::links(&pod)? {
+                engine.unpack_into(&container, links).await?;
+            }
             engine.start(&container, &pod, !resolvers.is_empty()).await?;
             if !resolvers.is_empty() {
                 // Podman may only now have made the bridge. A query that came sooner waits for ARP.
@@ -92,6 +99,13 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
         }
         Step::Remove(container) => engine.remove(&container).await,
         Step::Limit(container, cpu) => engine.limit(&container, cpu).await,
+        Step::Swap(pod) => {
+            let service = pod.key.service.clone();
+            spawn_blocking(move || files.swap(&pod)).await??;
+            tracing::info!("{project}: swapped the files of {service}");
+            Ok(())
+        }
+        Step::Signal { container, signal, .. } => send(drivers, &container, &signal),
         Step::Rename { container, name } => engine.rename(&container, &name).await,
         Step::Copy { pods, from, number } => {
             neighbours::copy_data(drivers, project, &pods, from, number).await
@@ -105,6 +119,21 @@ async fn carry_out(drivers: &Arc<Drivers>, project: &ProjectName, step: Step) ->
             let project = project.clone();
             spawn_blocking(move || files.tidy(&project, &pods)).await?
         }
+    }
+}
+
+/// Not through the engine, whose `kill` switches the container's restart policy off, whatever the signal.
+fn send(drivers: &Drivers, container: &ContainerId, signal: &str) -> Result<()> {
+    let signal = match signal {
+        "SIGUSR1" => Signal::USR1,
+        "SIGUSR2" => Signal::USR2,
+        _ => Signal::HUP,
+    };
+    let pid =
+        drivers.processes.borrow().get(container).and_then(|pid| Pid::from_raw((*pid).try_into().ok()?));
+    match pid.map(|pid| kill_process(pid, signal)) {
+        None | Some(Ok(()) | Err(Errno::SRCH)) => Ok(()),
+        Some(Err(error)) => Err(error).context("an agent must be root to signal a container"),
     }
 }
 

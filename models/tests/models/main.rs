@@ -1,6 +1,7 @@
 //! The trainer, the simulators and the shipped models, through their public API.
 
 mod network;
+mod patch;
 mod peer;
 mod placement;
 mod rollout;

@@ -90,7 +90,8 @@ impl Gateway {
             scalers.filter_map(move |(service, it)| Some(((name.clone(), service.clone()), it.account(now)?)))
         });
         let loans = self.lending.loans().clone().into_iter().collect();
-        Insight { loans, scaling: scaling.collect(), models: self.advisor.tallies() }
+        let patches = self.projects.values().flat_map(|project| project.patches.queue.clone()).collect();
+        Insight { loans, patches, scaling: scaling.collect(), models: self.advisor.tallies() }
     }
 
     /// What covey's own projects hold is in their claims, where a project does not stand in its own way.

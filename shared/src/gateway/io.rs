@@ -18,7 +18,7 @@ use crate::routes::{Neighbour, RouteKey, Routes};
 use crate::scale::site::{Lesson, Served};
 use crate::spec::{Blob, Delta, Image};
 use crate::trust::{GatewayId, Identity, Member, NotAdmitted, PublicKey, Roster, Site, Unchecked, Wrapped};
-use crate::units::{Bytes, Resources};
+use crate::units::Bytes;
 use crate::wire::{Audience, HostUsage, Message, Profile, Usage};
 use crate::{jobs, upkeep};
 
@@ -31,6 +31,8 @@ pub struct Setup {
     pub heartbeat: Duration,
     /// For the downloads of the whole site.
     pub monthly_budget: Option<Bytes>,
+    /// Per second, for the whole site.
+    pub uplink_rate: Option<Bytes>,
     pub store_limit: Bytes,
     /// Of one core. `None` leaves it to the clock rate.
     pub speed: Option<f32>,
@@ -74,6 +76,9 @@ pub struct Ledger {
     /// What each autoscaler had learnt, up to an hour ago.
     #[serde(default)]
     pub lessons: BTreeMap<ServiceName, Lesson>,
+    /// By the lineage of each service that has patchable paths.
+    #[serde(default)]
+    pub installed: BTreeMap<Digest, super::Installed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -133,6 +138,8 @@ pub enum Input {
     },
     /// The totals of the proxy's HTTP routes. It follows `Usage`.
     Served(BTreeMap<RouteKey, Served>),
+    /// Those that applications have written since the last sample.
+    AppReports(BTreeMap<ContainerId, crate::patches::AppReport>),
     /// All that is taken from the wall clock. The month is `None` while that is unset.
     Calendar(Openings, Option<Month>),
     Address(SocketAddr),
@@ -158,7 +165,7 @@ pub enum Action {
     /// The containers whose applications' locks to take and hold.
     Locks(BTreeSet<ContainerId>),
     /// The most that each elastic container may use.
-    Caps(BTreeMap<ContainerId, Resources>),
+    Caps(BTreeMap<ContainerId, crate::slack::Cap>),
     Step(ProjectName, Step),
     Probe {
         asker: Asker,

@@ -10,6 +10,7 @@ mod inbox;
 mod io;
 mod jobs;
 mod pacing;
+mod patches;
 mod project;
 mod propose;
 mod pruning;
@@ -30,6 +31,8 @@ use rand_chacha::ChaCha20Rng;
 use self::editions::Editions;
 use self::facts::Facts;
 use self::jobs::{Jobs, Scene};
+pub use self::patches::Installed;
+use self::patches::Senses;
 use self::project::{Context, Project};
 use self::pruning::Pruning;
 use self::report::Voice;
@@ -41,6 +44,7 @@ use crate::images::Setback;
 use crate::membership::Members;
 use crate::models::Advisor;
 use crate::names::{ContainerId, ProjectName};
+use crate::patches::{AppReport, at_once};
 use crate::pods::{EngineView, Pod, Subject};
 use crate::rollout::Openings;
 use crate::routes::Routes;
@@ -75,6 +79,8 @@ pub struct Gateway {
     facts: Facts,
     lending: Lending,
     traffic: Traffic,
+    /// Each with the time at which it came.
+    reports: BTreeMap<ContainerId, (Time, AppReport)>,
     upkeep: Upkeep,
     jobs: Jobs,
     record: Record,
@@ -121,6 +127,7 @@ impl Gateway {
             facts: Facts::default(),
             lending: Lending::default(),
             traffic: Traffic::default(),
+            reports: BTreeMap::new(),
             upkeep: Upkeep::new(stored.upkeep.clone()),
             voice: Voice::new(record.clone()),
             record,
@@ -195,6 +202,9 @@ impl Gateway {
                     if let (Subject::Move(number), Ok(())) = (&subject, &result) {
                         project.ledger.arrived.insert(*number);
                     }
+                    if let (Subject::Patch(service), Ok(())) = (&subject, &result) {
+                        project.finish_patch_step(service);
+                    }
                     project.keeper.finish(subject, result, now);
                 }
             }
@@ -222,6 +232,7 @@ impl Gateway {
             }
             Input::Facts { asker, holding } => return self.learn_facts(asker, holding, now),
             Input::Usage { host, containers } => return self.measure(host, &containers, now),
+            Input::AppReports(reports) => return self.take_reports(reports, now),
             Input::Served(totals) => return self.meter(totals, now),
             Input::Calendar(openings, month) => {
                 self.supplies.shelf.meter.turn_to(month);
@@ -272,8 +283,9 @@ impl Gateway {
         }
         self.probe_facts(&clock);
         self.catch_up(&clock);
-        let for_jobs = self.jobs.kept(&self.setup.member.platform, self.setup.store_limit);
         self.catch_up_on_models(&clock);
+        let mut for_jobs = self.jobs.kept(&self.setup.member.platform, self.setup.store_limit);
+        for_jobs.blobs.extend(self.projects.values().flat_map(Project::patch_blobs));
         let store = (&mut self.supplies, self.setup.store_limit);
         self.pruning.prune(&self.projects, store, (self.engine.as_ref().ok(), for_jobs), &mut self.actions);
         let sharers = 1 + self
@@ -305,6 +317,13 @@ impl Gateway {
             memory_available: self.host.memory_available,
             lending: &self.lending,
             advisor: &self.advisor,
+            senses: Senses {
+                host: &self.host,
+                usage: &self.usage,
+                served: &self.traffic.totals,
+                reports: &self.reports,
+            },
+            patches_at_once: at_once(self.setup.uplink_rate),
             openings: self.openings,
             budget: self.setup.monthly_budget,
             has_listened: self.informed || clock.reached(Time(FIRST_CONTACT)),
@@ -317,6 +336,7 @@ impl Gateway {
             project.templates.running = self.jobs.pods_of(&project.name).cloned().collect();
             proposed |= self.informed && project.propose(&context);
             project.follow(&context, &mut self.supplies, &mut self.actions);
+            project.patch(&context, &mut self.supplies, &mut self.actions);
             project.look_after(&context, routes, locks);
         }
         let jobs = self.jobs.tend(&mut Scene {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Ledger;
 use super::jobs::Templates;
 use super::pacing::Begun;
+use super::patches::{Patches, Senses};
 use super::propose::Deliberation;
 use super::scaling::Scaling;
 use crate::clock::{Backoff, Clock};
@@ -12,6 +13,7 @@ use crate::digest::Digest;
 use crate::membership::Members;
 use crate::models::Advisor;
 use crate::names::{ContainerId, ProjectName};
+use crate::patches::PatchStatus;
 use crate::placement::Claims;
 use crate::pods::{Container, Duty, EngineView, Keeper, Pod, PodKey, Scene, Wait};
 use crate::release::{Directions, ReleaseId};
@@ -34,6 +36,9 @@ pub(super) struct Context<'a> {
     pub memory_available: Option<Bytes>,
     pub lending: &'a Lending,
     pub advisor: &'a Advisor,
+    pub senses: Senses<'a>,
+    /// On the whole site.
+    pub patches_at_once: usize,
     pub openings: Openings,
     pub budget: Option<Bytes>,
     /// It has heard from the site, or has given it time enough.
@@ -77,6 +82,7 @@ pub(super) struct Project {
     pub assigned: Option<(Digest, Option<Phase>)>,
     pub deliberation: Deliberation,
     pub begun: Option<Begun>,
+    pub patches: Patches,
     pub scaling: Scaling,
     pub plan_is_news: bool,
     pub told: Option<(ReleaseId, Verdict)>,
@@ -102,6 +108,7 @@ impl Project {
             assigned: None,
             deliberation: Deliberation::default(),
             begun: None,
+            patches: Patches::default(),
             scaling: Scaling::default(),
             plan_is_news: false,
             asking: None,
@@ -231,6 +238,10 @@ impl Project {
             gate,
             left: self.left(context, &containers),
             arrived: self.ledger.arrived.clone(),
+            patches: PatchStatus {
+                stages: self.patches.stages.clone(),
+                conditions: self.patches.conditions.clone(),
+            },
             kept: self.applied.pods.iter().filter(is_kept).map(|pod| pod.key.service.clone()).collect(),
         };
         self.limit_cpu(&containers, context);

@@ -35,6 +35,7 @@ impl Project {
         let mut theirs = context.others.iter().filter_map(|record| record.projects.get(&self.name));
         if !self.is_proposer(context, &followers) || theirs.any(|status| self.lags_behind(status)) {
             self.scaling.wishes.clear();
+            self.patches.queue.clear();
             return false;
         }
         let Some(mut plan) = self.next_plan(context, &followers) else { return false };
@@ -56,6 +57,7 @@ impl Project {
         self.shift(&mut plan);
         plan.placement.wanted.append(&mut self.scaling.wishes);
         self.seat(&mut plan, context, followers)?;
+        self.queue_patches(&mut plan, context, followers);
         let paces = self.paces(&plan, followers);
         let committed = self.ledger.papers.committed().map(|committed| &**committed);
         if let Some(verdict) = judge(&plan, &target, committed, &self.standings(&plan, followers), &paces) {
@@ -100,6 +102,7 @@ impl Project {
             placement: before.map(|plan| plan.placement.clone()).unwrap_or_default(),
             cleared: Default::default(),
             wave: 0,
+            patching: before.map(|plan| plan.patching.clone()).unwrap_or_default(),
             shifted: before.map_or(0, |plan| plan.shifted),
         })
     }

@@ -29,7 +29,7 @@ pub(super) struct Scaling {
 /// The proxy's totals at the last sample.
 #[derive(Default)]
 pub(super) struct Traffic {
-    totals: BTreeMap<RouteKey, Served>,
+    pub totals: BTreeMap<RouteKey, Served>,
     sampled: Option<Time>,
 }
 

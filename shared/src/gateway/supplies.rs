@@ -9,7 +9,7 @@ use crate::images::{Fetches, Setback, Source, Want, Way};
 use crate::pods::{EngineView, Pod};
 use crate::release::Release;
 use crate::routes::Neighbour;
-use crate::spec::{Blob, Layer, Origin};
+use crate::spec::{Blob, Delta, Layer, Origin};
 use crate::trust::{Contents, GatewayId, PublicKey, Signed};
 use crate::units::{Bytes, Time};
 
@@ -111,17 +111,22 @@ impl Supplies {
     }
 
     pub fn fetch_layer(&mut self, layer: &Layer, origin: &Origin, errand: &mut Errand) -> Option<Lack> {
+        let release = errand.release;
+        self.fetch_content(layer, &release.deltas, origin, errand)
+    }
+
+    pub fn fetch_content(
+        &mut self,
+        layer: &Layer,
+        deltas: &[Delta],
+        origin: &Origin,
+        errand: &mut Errand,
+    ) -> Option<Lack> {
         if self.fetches.holds_layer(layer) {
             return None;
         }
-        let (context, release) = (errand.context, errand.release);
-        match self.fetches.way(
-            layer,
-            &release.deltas,
-            context.others,
-            !errand.expected.is_empty(),
-            context.clock,
-        ) {
+        let context = errand.context;
+        match self.fetches.way(layer, deltas, context.others, !errand.expected.is_empty(), context.clock) {
             Way::Rebuild(delta) => {
                 let patch = self.fetch(delta.patch, Some(&delta.origin), errand);
                 errand.needed.extend(patch.is_none().then_some(delta.tar));

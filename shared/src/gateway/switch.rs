@@ -8,7 +8,7 @@ use super::{Action, Applied, Event};
 use crate::digest::Digest;
 use crate::placement::{Room, Tenure, admit, is_eligible};
 use crate::pods::{Duty, Pod, Wait};
-use crate::release::{Papers, Release};
+use crate::release::{Directions, Papers, Release};
 use crate::rollout::Plan;
 use crate::spec::{Blob, Copies, Group, Origin, Platform};
 use crate::trust::{GatewayId, Signed};
@@ -66,6 +66,7 @@ impl Project {
                 &self.ledger.papers,
                 &context.own.member.platform,
             );
+            self.next.stamp(&self.ledger.installed);
             self.next.unlock(&self.ledger.keys, context.identity);
             let phase = self.prepare(&plan, &release, context, supplies, actions);
             let may_switch = matches!(phase, Phase::Prepared { .. })
@@ -124,6 +125,7 @@ impl Project {
     fn muster(&mut self, context: &Context) {
         let duties = self.ledger.applied.as_ref().map(|applied| applied.duties.clone()).unwrap_or_default();
         self.applied.assign(duties, &self.ledger.papers, &context.own.member.platform);
+        self.applied.stamp(&self.ledger.installed);
         self.applied.unlock(&self.ledger.keys, context.identity);
     }
 
@@ -233,7 +235,7 @@ impl Project {
         Phase::Prepared { interrupts }
     }
 
-    fn errand<'a>(
+    pub fn errand<'a>(
         &self,
         pod: &'a Pod,
         context: &'a Context,
@@ -241,8 +243,13 @@ impl Project {
         actions: &'a mut Vec<Action>,
     ) -> Errand<'a> {
         let plan = self.ledger.papers.plan.as_ref().map(Plan::id);
-        let has_heard =
-            |record: &Record| record.projects.get(&self.name).is_some_and(|status| status.plan >= plan);
+        let directions = self.ledger.papers.directions.as_ref().map(Signed::<Directions>::id);
+        let has_heard = |record: &Record| {
+            record
+                .projects
+                .get(&self.name)
+                .is_some_and(|status| status.plan >= plan && status.directions >= directions)
+        };
         let unheard = context.others.iter().filter(|record| record.engine_up && !has_heard(record));
         let (expected, is_urgent) = (unheard.map(|record| record.id()).collect(), self.is_urgent());
         Errand {

@@ -174,6 +174,8 @@ impl<'a> Recipe<'a> {
             image: service.images.get(platform)?.clone().into(),
             service: service.clone().into(),
             hash: self.release.digest(),
+            contents: Vec::new(),
+            plain_hash: self.release.digest(),
             homed: false,
             vault: None,
         })

@@ -122,6 +122,10 @@ impl Keeper {
         }
     }
 
+    pub fn tidy_again(&mut self) {
+        self.tidied = false;
+    }
+
     pub fn lose_engine(&mut self, journal: &mut Journal, now: Time) {
         self.watches.clear();
         let lately = |pod: &PodKey| self.finished_at.get(pod).is_some_and(|when| now - *when < SHUTDOWN);

@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::names::ServiceName;
 use crate::release::{Release, ReleaseId};
 use crate::slack::Eviction;
-use crate::spec::{Copies, Image, Platform, Service};
+use crate::spec::{Copies, Image, Layer, Platform, Service};
 use crate::trust::{Contents, Signed};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,6 +42,10 @@ pub struct Pod {
     pub service: Arc<Service>,
     pub image: Arc<Image>,
     pub hash: Digest,
+    /// What its patchable paths hold.
+    pub contents: Vec<Layer>,
+    /// Its hash with no patch.
+    pub plain_hash: Digest,
     /// It runs at most once on the site.
     pub homed: bool,
     /// `None` while the key to its locker is missing.
@@ -67,6 +71,8 @@ impl Pod {
                         key: PodKey { service: name.clone(), index },
                         duty: duty.clone(),
                         release: release.clone(),
+                        contents: service.container.patchable.iter().map(|it| it.base.clone()).collect(),
+                        plain_hash: *hash,
                         service,
                         image,
                         hash: *hash,
@@ -77,6 +83,23 @@ impl Pod {
             }
         }
         pods
+    }
+
+    /// The same for as long as releases ship the same patchable files.
+    pub fn lineage(&self) -> Digest {
+        Digest::of_json(&(&self.key.service, &self.service.container.patchable))
+    }
+
+    /// A pod that takes no signal is another pod with each patch, and so is replaced as in an update.
+    pub fn hold(&mut self, contents: &[Layer]) {
+        if self.contents != contents {
+            let container = &self.service.container;
+            let is_plain = container.patch_signal.is_some()
+                || container.patchable.iter().map(|it| &it.base).eq(contents);
+            self.hash =
+                if is_plain { self.plain_hash } else { Digest::of_json(&(self.plain_hash, contents)) };
+            self.contents = contents.to_vec();
+        }
     }
 
     pub fn name(&self) -> String {
@@ -140,6 +163,8 @@ pub enum Wait {
     Data(ServiceName),
     #[error("its image or files")]
     Supplies,
+    #[error("its current patch")]
+    Patch,
     #[error("jobs to end and leave it room")]
     Jobs,
     #[error("its gateway's use to be measured")]

@@ -158,7 +158,8 @@ impl<'a, 'r> Round<'a, 'r> {
 
     fn create(&mut self, pod: &Pod, olds: &[&Container]) -> Progress {
         if let Some(wait) = self.scene.holds.get(&pod.key).cloned().or_else(|| self.twin_elsewhere(pod)) {
-            return Progress::Waiting(wait);
+            // A gateway that waits holds up no wave, and this one has yet to try the release.
+            return if wait == Wait::Patch { Progress::Working } else { Progress::Waiting(wait) };
         }
         if let Some(progress) = self.await_dependencies(pod, true) {
             return progress;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Badge, Pod, PodKey};
 use crate::clock::{Backoff, Clock};
-use crate::names::ContainerId;
+use crate::names::{ContainerId, ServiceName};
 use crate::routes::Neighbour;
 use crate::units::{Millicores, Time};
 
@@ -26,6 +26,13 @@ pub enum Step {
     Remove(ContainerId),
     /// Changes its CPU limit in place.
     Limit(ContainerId, Millicores),
+    /// Has the patchable paths of the pod's service lead to its contents, in one step.
+    Swap(Pod),
+    Signal {
+        service: ServiceName,
+        container: ContainerId,
+        signal: String,
+    },
     Rename {
         container: ContainerId,
         name: String,
@@ -46,6 +53,7 @@ pub enum Subject {
     Pod(PodKey),
     Container(ContainerId),
     Limit(ContainerId),
+    Patch(ServiceName),
     Move(u64),
     Project,
 }
@@ -59,6 +67,8 @@ impl Step {
             | Self::Remove(container)
             | Self::Rename { container, .. } => Subject::Container(container.clone()),
             Self::Limit(container, _) => Subject::Limit(container.clone()),
+            Self::Swap(pod) => Subject::Patch(pod.key.service.clone()),
+            Self::Signal { service, .. } => Subject::Patch(service.clone()),
             Self::Copy { number, .. } => Subject::Move(*number),
             Self::Tidy(_) => Subject::Project,
         }
@@ -107,7 +117,7 @@ impl Steps {
     }
 
     /// An error that has come often enough not to be a race.
-    pub(super) fn error(&self, subject: &Subject) -> Option<&str> {
+    pub fn error(&self, subject: &Subject) -> Option<&str> {
         self.failed.get(subject).filter(|(backoff, _)| backoff.failures >= 3).map(|(_, error)| error.as_str())
     }
 

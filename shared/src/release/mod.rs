@@ -94,6 +94,9 @@ pub struct Directions {
     pub paused: Option<ReleaseId>,
     /// This release waits for no window and no lock.
     pub urgent: Option<ReleaseId>,
+    /// The oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patches: Vec<crate::patches::Patch>,
 }
 
 /// Asks the proposer, once, to seat a stateless replica elsewhere.

@@ -67,6 +67,10 @@ impl Papers {
         all
     }
 
+    pub fn patches(&self) -> &[crate::patches::Patch] {
+        self.directions.as_ref().map_or(&[], |directions| &directions.patches)
+    }
+
     pub fn directions_generation(&self) -> u64 {
         self.directions.as_ref().map_or(0, |directions| directions.generation)
     }

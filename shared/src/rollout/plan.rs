@@ -27,6 +27,8 @@ pub struct Plan {
     pub wave: u32,
     /// The last of the operator's shifts that the placement has followed.
     pub shifted: u64,
+    #[serde(default)]
+    pub patching: crate::patches::Patching,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

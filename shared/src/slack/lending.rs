@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::pools::{Pools, Source, Uses};
-use super::{Eviction, Ground, Loan, Lodging, PodId, Tenant};
+use super::{Cap, Eviction, Ground, Loan, Lodging, PodId, Tenant};
 use crate::clock::Clock;
 use crate::models::Advisor;
 use crate::names::ContainerId;
@@ -15,8 +15,8 @@ use crate::wire::Usage;
 
 /// A rigid pod's burst that ends within this time evicts nobody.
 const THROTTLED_FOR: Duration = Duration::from_secs(10);
-/// After an eviction, so that a pod does not come and go with every sample. It doubles with each.
-const REST: Duration = Duration::from_secs(5);
+/// After an eviction. It doubles with each, since the engine's work on a start and a stop yields to nobody.
+const REST: Duration = Duration::from_secs(15);
 /// A pod that has waited so long is overtaken no more.
 const OVERTAKEN_FOR: Duration = Duration::from_secs(60);
 /// A pod that has waited so long takes the place of one that has no end and has run as long.
@@ -83,7 +83,7 @@ pub struct Lending {
     uses: Uses,
     stays: BTreeMap<PodId, Stay>,
     loans: BTreeMap<PodId, Loan>,
-    caps: BTreeMap<ContainerId, Resources>,
+    caps: BTreeMap<ContainerId, Cap>,
     offer: Offer,
     /// Memory comes back only once a pod has stopped, so one is evicted for it at a time.
     evicted_for_memory: Option<PodId>,
@@ -118,8 +118,9 @@ impl Lending {
             slack: slack.filter(|slack| NOMINAL.fits_in(*slack)).collect(),
             unreserved: pools.left(&Source::Unreserved).unwrap_or_default().min(most),
         };
+        let spare = pools.size().cpu;
         let caps = stays.iter().zip(&loans).flat_map(|((guest, _), (_, loan))| {
-            guest.containers.iter().map(|container| (container.clone(), loan.cap))
+            guest.containers.iter().map(move |container| (container.clone(), Cap::of(guest, loan, spare)))
         });
         self.caps = caps.collect();
         self.stays = stays.into_iter().map(|(guest, stay)| (guest.id.clone(), stay)).collect();
@@ -162,7 +163,7 @@ impl Lending {
         &self.loans
     }
 
-    pub fn caps(&self) -> &BTreeMap<ContainerId, Resources> {
+    pub fn caps(&self) -> &BTreeMap<ContainerId, Cap> {
         &self.caps
     }
 
@@ -260,7 +261,7 @@ fn serve_queue(stays: &mut Stays, pools: &mut Pools, ground: Ground, clock: &Clo
     }
 }
 
-/// A seated pod may use what it asked for, and an equal share of all that the gateway has over.
+/// A seated pod may use all spare CPU. Of memory it gets what it needs, and an equal share of what is over.
 fn loans(stays: &Stays, tenants: &[Tenant], pools: &mut Pools, ground: Ground) -> Vec<(PodId, Loan)> {
     let need = |guest: &Tenant, pools: &Pools| Resources {
         memory: guest.amount.memory.max(held(guest, pools)),
@@ -270,18 +271,17 @@ fn loans(stays: &Stays, tenants: &[Tenant], pools: &mut Pools, ground: Ground) -
     let count = seated.clone().count().max(1) as u32;
     let needed: Resources = seated.map(|(guest, _)| need(guest, pools)).sum();
     let spare_memory = (pools.lasting_memory() - needed.memory).min(ground.headroom().unwrap_or_default());
-    let share = Resources {
-        cpu: Millicores((pools.size().cpu - needed.cpu).0 / count),
-        memory: Bytes(spare_memory.0 / u64::from(count)),
-    };
+    let share = Bytes(spare_memory.0 / u64::from(count));
+    let cpu = pools.size().cpu;
+    let seated = |need: Resources| Resources { cpu: cpu.max(need.cpu), memory: need.memory + share };
     let loan = |(guest, stay): &(&Tenant, Stay)| {
         let name = |peer: &PodId| {
             tenants.iter().find(|it| it.id == *peer).map(|it| it.name.clone()).unwrap_or_default()
         };
         let need = need(guest, pools);
         let (lodging, cap) = match &stay.place {
-            Place::Seated(Source::Peer(peer)) => (Lodging::Peer(name(peer)), need + share),
-            Place::Seated(Source::Unreserved) => (Lodging::Unreserved, need + share),
+            Place::Seated(Source::Peer(peer)) => (Lodging::Peer(name(peer)), seated(need)),
+            Place::Seated(Source::Unreserved) => (Lodging::Unreserved, seated(need)),
             Place::Throttled { source, .. } => {
                 let left = source.as_ref().and_then(|source| pools.left(source)).unwrap_or_default();
                 (Lodging::Throttled, Resources { cpu: left.cpu.min(need.cpu).max(LEAST_CPU), ..need })

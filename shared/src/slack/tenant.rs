@@ -27,6 +27,8 @@ pub struct Tenant {
     pub amount: Resources,
     /// Its own limits, which lending never raises.
     pub limit: Resources,
+    /// Its file names its cores.
+    pub is_pinned: bool,
     /// `None` is unbounded.
     pub life: Option<Duration>,
     /// Those that run.
@@ -47,6 +49,7 @@ impl Tenant {
                 cpu: service.cpu_limit().unwrap_or(Millicores(u32::MAX)),
                 memory: service.memory_limit().unwrap_or(Bytes(u64::MAX)),
             },
+            is_pinned: service.container.create["HostConfig"]["CpusetCpus"].is_string(),
             life: service.duration,
             containers,
             killed: None,
@@ -90,4 +93,27 @@ pub struct Loan {
     /// The most that it may use now.
     pub cap: Resources,
     pub evictions: u32,
+}
+
+/// How a container is held to its loan.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cap {
+    pub quota: Option<Millicores>,
+    /// How many cores it may run on.
+    pub cores: Option<u32>,
+    pub memory: Bytes,
+}
+
+impl Cap {
+    /// Each period of a quota lets even an idle cgroup push ahead for a tick, which rigid pods feel. So seated
+    /// pods share the whole cores that are `spare`, and a quota is for throttling.
+    pub(super) fn of(guest: &Tenant, loan: &Loan, spare: Millicores) -> Self {
+        let is_seated = matches!(loan.lodging, Lodging::Peer(_) | Lodging::Unreserved);
+        Self {
+            quota: Some(if is_seated { guest.limit.cpu } else { loan.cap.cpu })
+                .filter(|cpu| cpu.0 < u32::MAX),
+            cores: (!guest.is_pinned).then_some((spare.0.saturating_add(10) / 1000).max(1)),
+            memory: loan.cap.memory,
+        }
+    }
 }

@@ -48,6 +48,7 @@ impl Bench {
             life: None,
             containers,
             killed: None,
+            is_pinned: false,
         });
     }
 

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::{Blob, Image, Platform, is_default};
 use crate::digest::Digest;
 use crate::names::{ProjectName, ServiceName};
+use crate::patches::{Patchable, Terms};
 use crate::scale::site::Autoscale;
 use crate::units::{Bytes, Millicores, Resources};
 
@@ -51,6 +52,8 @@ pub struct Service {
     pub lock: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub autoscale: Option<Autoscale>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub patching: Option<Terms>,
 }
 
 impl Service {
@@ -122,6 +125,7 @@ impl Service {
     /// The blobs of its shipped files and configs.
     pub fn file_blobs(&self) -> impl Iterator<Item = Blob> {
         let bundles = self.container.shipped.iter().filter_map(|shipped| shipped.bundle);
+        let bundles = bundles.chain(self.container.patchable.iter().map(|patchable| patchable.base.blob));
         bundles.chain(self.container.files.iter().filter_map(|file| match file.content {
             Content::Config(blob) => Some(blob),
             Content::Secret(_) => None,
@@ -151,6 +155,11 @@ pub struct Container {
     pub shipped: Vec<Shipped>,
     #[serde(skip_serializing_if = "is_default")]
     pub files: Vec<File>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub patchable: Vec<Patchable>,
+    /// What follows a patch. With none, the container is replaced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub patch_signal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

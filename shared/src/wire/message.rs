@@ -116,6 +116,8 @@ pub struct Insight {
     /// The services that it scales for the site.
     pub scaling: Vec<((ProjectName, ServiceName), Account)>,
     pub models: BTreeMap<Task, Tally>,
+    /// The waiting patches of the projects that it proposes for.
+    pub patches: BTreeMap<crate::patches::PatchId, crate::patches::Priority>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

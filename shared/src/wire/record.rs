@@ -121,6 +121,8 @@ pub struct ProjectStatus {
     pub kept: BTreeSet<ServiceName>,
     /// Shipped files that the release changes, and that were left as a container had changed them.
     pub conflicts: BTreeSet<String>,
+    #[serde(default)]
+    pub patches: crate::patches::PatchStatus,
 }
 
 impl ProjectStatus {

@@ -11,12 +11,15 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 
+const SIGHUP: c_int = 1;
 const SIGTERM: c_int = 15;
 const THREAD_CPU_CLOCK: c_int = 3;
 const POLLIN: c_short = 1;
 const TICK: Duration = Duration::from_millis(100);
 
 static STOPPING: AtomicBool = AtomicBool::new(false);
+static RELOAD: AtomicBool = AtomicBool::new(false);
+static MODEL: Mutex<String> = Mutex::new(String::new());
 static LOCK: Mutex<Option<fs::File>> = Mutex::new(None);
 static HELD: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
@@ -27,7 +30,7 @@ struct PollFd {
     revents: c_short,
 }
 
-// SAFETY: the one handler only stores to an atomic, `poll` is only given a count of 1, and a
+// SAFETY: the handlers only store to an atomic, `poll` is only given a count of 1, and a
 // timespec is two longs.
 #[allow(unsafe_code)]
 unsafe extern "C" {
@@ -38,6 +41,26 @@ unsafe extern "C" {
 
 extern "C" fn stop(_: c_int) {
     STOPPING.store(true, Ordering::Relaxed);
+}
+
+extern "C" fn reload(_: c_int) {
+    RELOAD.store(true, Ordering::Relaxed);
+}
+
+/// A model's first line is its accuracy, and so is its last.
+fn read_model() -> io::Result<String> {
+    let bytes = fs::read(env::var("MODEL").unwrap_or_default())?;
+    let first = bytes.split(|byte| *byte == b'\n').next().filter(|first| bytes.ends_with(first));
+    Ok(String::from_utf8_lossy(first.ok_or(io::ErrorKind::UnexpectedEof)?).into())
+}
+
+/// It ends the program if the model is none.
+fn load_model() {
+    let Some(accuracy) = read_model().ok().filter(|line| line.parse::<f32>().is_ok()) else {
+        process::exit(3)
+    };
+    let _ = fs::write("/run/covey/out/report.json", format!("{{\"accuracy\": {accuracy}}}"));
+    *MODEL.lock().unwrap_or_else(PoisonError::into_inner) = accuracy;
 }
 
 fn stopping() -> bool {
@@ -68,6 +91,16 @@ fn main() -> io::Result<()> {
                 .and_then(|(_, from)| socket.send_to(answer.as_bytes(), from))
                 .is_ok()
             {}
+        });
+    }
+    if env::var("MODEL").is_ok() {
+        signal(SIGHUP, reload);
+        load_model();
+        thread::spawn(|| {
+            loop {
+                thread::sleep(TICK);
+                RELOAD.swap(false, Ordering::Relaxed).then(load_model);
+            }
         });
     }
     if let Some(share) = setting("BUSY")? {
@@ -169,6 +202,10 @@ fn respond(mut stream: &TcpStream, answer: &str) -> io::Result<()> {
         }
         _ => {}
     }
+    let answer = match path {
+        "/model" => &format!("{} {}", MODEL.lock().unwrap_or_else(PoisonError::into_inner), read_model()?),
+        _ => answer,
+    };
     let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", answer.len());
     stream.write_all((head + answer).as_bytes())
 }

@@ -137,7 +137,7 @@ impl World {
                     None => result = Err("the old home does not answer".into()),
                 }
             }
-            Step::Tidy(_) | Step::Limit(..) => {}
+            Step::Tidy(_) | Step::Limit(..) | Step::Swap(_) | Step::Signal { .. } => {}
         }
         Ok(vec![self.nodes[node].engine.view(), Input::Done { project: project()?, subject, result }])
     }

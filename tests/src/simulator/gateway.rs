@@ -125,6 +125,7 @@ impl World {
             },
             heartbeat: seconds(1),
             monthly_budget: None,
+            uplink_rate: None,
             store_limit: Bytes::mib(1),
             speed: None,
             jobs: node.shed.files.values().map(|(_, entry)| entry.clone()).collect(),
@@ -199,7 +200,7 @@ impl World {
                 self.publish(Some(at), audience, &message)?;
             }
             Action::Watch(gateways) => agent.watched = gateways,
-            Action::Step(_, step) => self.later(at, 20..400, AgentEvent::Step(step)),
+            Action::Step(_, step) => self.later(at, 20..400, AgentEvent::Step(step.into())),
             Action::Probe { asker, .. } => {
                 self.later(at, 1..20, AgentEvent::Input(Input::Facts { asker, holding: BTreeSet::new() }))
             }
@@ -263,7 +264,7 @@ impl World {
                 return if self.strike_after_write(at) { Ok(()) } else { self.proceed(at) };
             }
             AgentEvent::Job(action) => self.carry_out_for_job(at, *action)?,
-            AgentEvent::Step(step) => self.take_step(at, step)?,
+            AgentEvent::Step(step) => self.take_step(at, *step)?,
             AgentEvent::Fetch { blob, from, tries } => self.fetch(at, blob, from, tries),
             AgentEvent::Load(tag) => {
                 node.engine

@@ -61,7 +61,7 @@ enum AgentEvent {
     Tick,
     Saved,
     Connect,
-    Step(Step),
+    Step(Box<Step>),
     Fetch { blob: Blob, from: Option<PublicKey>, tries: u32 },
     Load(String),
     Job(Box<covey_shared::jobs::Action>),

@@ -152,6 +152,7 @@ impl World {
         let from = papers.homes(release).home(group, 0).context("db has no home")?;
         let to = self.pick(self.nodes.len());
         let mut directions = papers.directions.as_deref().cloned().unwrap_or(Directions {
+            patches: Vec::new(),
             site: self.site.id(),
             project: project()?,
             generation: 0,

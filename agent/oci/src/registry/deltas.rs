@@ -1,4 +1,4 @@
-//! Deltas kept beside their image, as one OCI artifact. A tag finds it, so the referrers API is not needed.
+//! Deltas kept beside their image, and patches, as OCI artifacts. A tag finds each, so the referrers API is not needed.
 
 use bytes::Bytes;
 use covey_shared::digest::Digest;
@@ -15,6 +15,7 @@ use crate::{Credential, Error, Result};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const DELTA: &str = "application/vnd.covey.delta.v1";
+const PATCH: &str = "application/vnd.covey.patch.v1";
 const EMPTY: &[u8] = b"{}";
 
 /// What the registry says of it. Nothing here is trusted: the result is checked against the layer's diff ID.
@@ -90,18 +91,43 @@ impl Registries {
     ) -> Result<()> {
         let upload = Upload::begin(self, pull(image, credential, true)?).await?;
         upload.blob(patch).await?;
-        upload.blob(EMPTY.into()).await?;
         let mut deltas = self.deltas(image, credential).await?;
         deltas.retain(|other| (other.tar, &other.bases) != (delta.tar, &delta.bases));
         deltas.push(delta);
+        upload.artifact(&tag(image), DELTA, deltas.iter().map(KeptDelta::descriptor).collect()).await
+    }
+
+    /// Keeps the blobs of a patch under a tag, so that the registry does not take them for garbage.
+    pub async fn push_patch(
+        &self,
+        (host, repository): (&str, &str),
+        tag: &str,
+        blobs: Vec<Bytes>,
+        credential: Option<&Credential>,
+    ) -> Result<()> {
+        let upload =
+            Upload::begin(self, Pull { host, repository, credential, what: "patches", pushes: true }).await?;
+        let mut layers = Vec::new();
+        for bytes in blobs {
+            let Blob { digest, size } = blob_of(&bytes);
+            layers.push(json!({"mediaType": PATCH, "digest": digest, "size": size}));
+            upload.blob(bytes).await?;
+        }
+        upload.artifact(tag, PATCH, layers).await
+    }
+}
+
+impl Upload<'_> {
+    async fn artifact(&self, tag: &str, kind: &str, layers: Vec<Value>) -> Result<()> {
+        self.blob(EMPTY.into()).await?;
         let empty = blob_of(EMPTY);
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": MANIFEST,
-            "artifactType": DELTA,
+            "artifactType": kind,
             "config": {"mediaType": "application/vnd.oci.empty.v1+json", "digest": empty.digest, "size": empty.size},
-            "layers": deltas.iter().map(KeptDelta::descriptor).collect::<Vec<_>>(),
+            "layers": layers,
         });
-        upload.manifest(&tag(image), MANIFEST, manifest.to_string().into()).await
+        self.manifest(tag, MANIFEST, manifest.to_string().into()).await
     }
 }

@@ -19,7 +19,7 @@ pub fn read(key: &Key, service: &mut Service) -> Result<(), Error> {
     let scale = scale(key)?;
     let is_placed = placement(&deploy.at("placement"), service)?;
     let role = key.at("x-covey");
-    role.is_map_of(&["autoscale", "class", "duration", "job", "lock"], "{class: elastic}")?;
+    role.is_map_of(&["autoscale", "class", "duration", "job", "lock", "patch"], "{class: elastic}")?;
     let class = role.at("class").choice(&[("rigid", Class::Rigid), ("elastic", Class::Elastic)])?;
     service.duration = role.at("duration").duration()?;
     service.lock = role.at("lock").parse("true or false")?.unwrap_or(false);

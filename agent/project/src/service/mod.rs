@@ -8,6 +8,7 @@ pub mod health;
 mod image;
 mod mounts;
 mod networks;
+mod patching;
 pub mod ports;
 mod process;
 mod resources;
@@ -57,6 +58,8 @@ pub struct Outline {
     pub host: Body,
     /// The paths in the container where something is mounted.
     pub mounted: BTreeSet<PathBuf>,
+    /// Those of them that `x-covey.patch` names.
+    pub patchable: BTreeSet<PathBuf>,
     pub files: Vec<Attachment>,
     /// Dependencies whose image must bring a health check, with the refusal if it does not.
     pub image_checks: Vec<(ServiceName, Error)>,
@@ -80,6 +83,7 @@ impl Outline {
             config: Body::default(),
             host: Body::default(),
             mounted: BTreeSet::new(),
+            patchable: patching::paths(key),
             files: Vec::new(),
             image_checks: Vec::new(),
         };
@@ -95,6 +99,7 @@ impl Outline {
         ports::read(key, &mut outline)?;
         autoscale::read(key, each, &mut outline)?;
         mounts::read(name, key, &mut outline, shipment)?;
+        patching::read(key, &mut outline)?;
         dependencies::read(key, &mut outline)?;
         Ok(outline)
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use covey_compose::{BindSource, Error};
 use covey_shared::names::ServiceName;
+use covey_shared::patches::Patchable;
 use covey_shared::spec::{Access, AnonymousVolume, Shipped, Storage};
 
 use super::{Outline, resources, storage};
@@ -132,6 +133,15 @@ impl<'a> Mount<'a> {
         let creates = !bind.is_set() || bind.at("create_host_path").flag();
         if self.is_shipped(service, path) {
             bind.at("recursive").skip("a shipped folder has no mounts inside it");
+            if outline.patchable.contains(Path::new(self.target)) {
+                if self.access == Access::Write {
+                    return Err(self.key.refuse("is patchable, and so cannot be written to", "add `:ro`"));
+                }
+                let path = PathBuf::from_iter(Path::new(self.target).components()).display().to_string();
+                let base = shipment.add_patchable(self.key, Path::new(source))?;
+                outline.service.container.patchable.push(Patchable { path, base });
+                return Ok(Form::AddedByGateway);
+            }
             let path = shipment.add_bind(self.key, path, creates)?;
             outline.service.storage.insert((Storage::Shipped(path.clone()), self.access));
             let shipped = Shipped { path, bundle: None, target: self.target.into(), options: self.options };

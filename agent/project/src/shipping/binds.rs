@@ -13,8 +13,8 @@ use super::Shipment;
 use crate::model::Key;
 
 /// Both are for all the binds of a project together.
-const MOST_ENTRIES: usize = 50_000;
-const MOST_BYTES: Bytes = Bytes::mib(1024);
+pub const MOST_ENTRIES: usize = 50_000;
+pub const MOST_BYTES: Bytes = Bytes::mib(1024);
 
 /// Stands for `..` in a path on the gateway, which must stay inside the project's folder.
 const PARENT: &str = ".covey-parent";

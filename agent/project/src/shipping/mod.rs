@@ -3,6 +3,7 @@
 mod attachments;
 mod binds;
 mod bundle;
+mod patches;
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
@@ -11,13 +12,14 @@ use std::path::{Path, PathBuf};
 
 use covey_compose::Error;
 use covey_shared::digest::Hasher;
-use covey_shared::spec::Blob;
+use covey_shared::spec::{Blob, Layer};
 use covey_shared::units::Bytes;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::model::Key;
 
 pub use attachments::{Attachment, Kind};
+pub use patches::{ITEM, pack_patch};
 
 /// Binds are only surveyed as they are added, so that every limit is checked before any is packed.
 #[derive(Default)]
@@ -50,16 +52,31 @@ impl Shipment {
     }
 
     fn store(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<Blob> {
-        let mut writer = BufWriter::new(NamedTempFile::with_prefix("covey-")?);
-        write(&mut writer)?;
-        let mut file = writer.into_inner()?;
-        file.rewind()?;
-        let mut hasher = Hasher::default();
-        let size = Bytes(io::copy(&mut file, &mut hasher)?);
-        let blob = Blob { digest: hasher.finish(), size };
-        self.blobs.insert(blob, file.into_temp_path());
+        let (blob, path) = store(write)?;
+        self.blobs.insert(blob, path);
         Ok(blob)
     }
+
+    pub fn add_patchable(&mut self, key: &Key, source: &Path) -> Result<Layer, Error> {
+        let (layer, path) = pack_patch(source).map_err(|error| {
+            key.refuse(
+                format_args!("binds {source:?}, which cannot be packed: {error}"),
+                "a patchable path needs a first version",
+            )
+        })?;
+        self.blobs.insert(layer.blob, path);
+        Ok(layer)
+    }
+}
+
+fn store(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<(Blob, TempPath)> {
+    let mut writer = BufWriter::new(NamedTempFile::with_prefix("covey-")?);
+    write(&mut writer)?;
+    let mut file = writer.into_inner()?;
+    file.rewind()?;
+    let mut hasher = Hasher::default();
+    let size = Bytes(io::copy(&mut file, &mut hasher)?);
+    Ok((Blob { digest: hasher.finish(), size }, file.into_temp_path()))
 }
 
 /// Reads the regular file that `key` names.

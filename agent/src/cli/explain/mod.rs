@@ -20,6 +20,7 @@ use serde::Serialize;
 
 use super::print;
 use crate::operator::Session;
+use crate::operator::patches::Queued;
 
 #[derive(clap::Args)]
 pub struct Explain {
@@ -38,6 +39,7 @@ struct Explanation {
     pods: Vec<Pod>,
     gateways: Vec<Gateway>,
     autoscale: Option<Scaling>,
+    patches: Vec<Queued>,
     models: Vec<Model>,
 }
 
@@ -127,6 +129,7 @@ impl Explain {
             pods: self.pods(&session),
             gateways: gateways(&session, plan, release, group),
             autoscale: spec.autoscale.clone().map(|spec| self.scaling(&session, spec)),
+            patches: session.queue(&papers, Some(service)),
             models: tasks
                 .into_iter()
                 .filter(|(_, applies)| *applies)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Explanation, Gateway, Pod, Scaling, Step};
 use crate::cli::{printable, table};
+use crate::operator::patches::queue_table;
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -22,6 +23,7 @@ impl Display for Explanation {
         if let Some(scaling) = &self.autoscale {
             write!(f, "\n\n{scaling}")?;
         }
+        queue_table(&self.patches).iter().try_for_each(|queue| write!(f, "\n\n{queue}"))?;
         let mut lead = "\n\n";
         for model in self.models.iter().filter(|model| model.tally.asked > 0) {
             let (task, asked, fallbacks) = (model.task, model.tally.asked, model.tally.fallbacks);

@@ -176,6 +176,7 @@ impl Model {
     fn boot(&mut self, at: usize) -> Result {
         let node = &mut self.nodes[at];
         let setup = Setup {
+            uplink_rate: None,
             site: self.site.clone(),
             identity: node.identity.clone(),
             member: node.member.clone(),
