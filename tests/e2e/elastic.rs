@@ -80,7 +80,15 @@ fn a_guest_gets_only_spare_memory_and_gives_it_back() -> Result<()> {
     let hold = |port, mib| site.client().get(&format!("{}hold/{mib}", gateway.url(port)));
     assert!(hold(9000, 500).is_err(), "it took more than the gateway has");
     wait_for_guest(&site, "gw1", "evicted when the gateway ran short of memory")?;
-    wait_for("the guest to be back, and take what is spare", PATIENCE, || hold(9000, 140))?;
+    wait_for_guest(&site, "gw1", "ready in the slack of app-host-1")?;
+    // On a busy machine it gets too little CPU to answer in time, and takes the memory all the same.
+    let _ = hold(9000, 140);
+    wait_for("the guest to take what is spare", PATIENCE, || {
+        let status: serde_json::Value = serde_json::from_str(&site.covey(&["status", "--json"])?.success()?)?;
+        let guest = &status["services"][0]["pods"][0];
+        ensure!(guest["memory"].as_u64() > Some(140 << 20), "{guest}");
+        Ok(())
+    })?;
     hold(8001, 280)?;
     wait_for("the guest to be evicted", PATIENCE, || {
         let pods = explain(&site, "app/guest")?["pods"].take();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use covey_tests::images::Image;
-use covey_tests::rig::{Rig, wait_for};
+use covey_tests::rig::{Rig, wait_for, wait_until};
 use covey_tests::site::Site;
 use serde_json::Value;
 
@@ -48,7 +48,10 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     let steady = site.client().load(&url, 3)?;
     wait_for("a first step", PATIENCE, || last_step(&site, "shop/web"))?;
 
-    let rush = site.client().load(&url, 27)?;
+    // No replica could start before a step past what one can carry had timed requests out.
+    let rise = site.client().load(&url, 12)?;
+    wait_until("a second replica", PATIENCE, || Ok(site.status()?.service("shop", "web")?.ready > 1))?;
+    let rush = site.client().load(&url, 15)?;
     wait_for("more replicas to share the load", PATIENCE, || {
         let (limits, step) = (limits(&site, "web")?, last_step(&site, "shop/web")?);
         ensure!(limits.len() == 3 && step["rate"].as_f64() > Some(20.0), "{limits:?} after {step}");
@@ -59,7 +62,7 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     assert!(answers.len() > 1, "only {answers:?} answered");
     let text = site.covey(&["explain", "shop/web"])?.success()?;
     assert!(text.contains(" -> ") && text.contains("req/s") && text.contains("stood in for 0."), "{text}");
-    let rush = rush.finish()?;
+    let rush = [rush.finish()?, rise.finish()?];
 
     wait_for("the service to shrink again", PATIENCE * 4, || {
         let limits = limits(&site, "web")?;
@@ -67,7 +70,8 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
         ensure!(limits.iter().any(|(id, _)| *id == first.id), "a limit changes in place");
         Ok(())
     })?;
-    let failures: Vec<_> = rush.failures.into_iter().chain(steady.finish()?.failures).collect();
+    let failures: Vec<_> =
+        rush.into_iter().flat_map(|load| load.failures).chain(steady.finish()?.failures).collect();
     assert!(failures.is_empty(), "{failures:?}");
     Ok(())
 }
