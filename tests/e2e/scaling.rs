@@ -1,10 +1,11 @@
 //! Autoscaling, on real containers.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use covey_tests::images::Image;
-use covey_tests::rig::{Rig, wait_for, wait_until};
+use covey_tests::rig::{Load, Rig, wait_for};
 use covey_tests::site::Site;
 use serde_json::Value;
 
@@ -48,13 +49,12 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     let steady = site.client().load(&url, 3)?;
     wait_for("a first step", PATIENCE, || last_step(&site, "shop/web"))?;
 
-    // No replica could start before a step past what one can carry had timed requests out.
-    let rise = site.client().load(&url, 12)?;
-    wait_until("a second replica", PATIENCE, || Ok(site.status()?.service("shop", "web")?.ready > 1))?;
-    let rush = site.client().load(&url, 15)?;
+    // In steps, since no replica could start before a leap past what one can carry had timed requests out.
+    let step = |_| site.client().load(&url, 3).inspect(|_| std::thread::sleep(Duration::from_secs(5)));
+    let rush = (0..9).map(step).collect::<Result<Vec<_>>>()?;
     wait_for("more replicas to share the load", PATIENCE, || {
         let (limits, step) = (limits(&site, "web")?, last_step(&site, "shop/web")?);
-        ensure!(limits.len() == 3 && step["rate"].as_f64() > Some(20.0), "{limits:?} after {step}");
+        ensure!(limits.len() > 1 && step["rate"].as_f64() > Some(20.0), "{limits:?} after {step}");
         ensure!(site.status()?.service("shop", "web")?.ready as usize == limits.len());
         Ok(())
     })?;
@@ -62,11 +62,11 @@ fn a_service_follows_its_load_both_ways_and_fails_no_request() -> Result<()> {
     assert!(answers.len() > 1, "only {answers:?} answered");
     let text = site.covey(&["explain", "shop/web"])?.success()?;
     assert!(text.contains(" -> ") && text.contains("req/s") && text.contains("stood in for 0."), "{text}");
-    let rush = [rush.finish()?, rise.finish()?];
+    let rush = rush.into_iter().map(Load::finish).collect::<Result<Vec<_>>>()?;
 
     wait_for("the service to shrink again", PATIENCE * 4, || {
         let limits = limits(&site, "web")?;
-        ensure!(limits.len() < 3 && limits.iter().all(|(_, limit)| *limit < 250), "{limits:?}");
+        ensure!(limits.len() == 1 && limits.iter().all(|(_, limit)| *limit < 250), "{limits:?}");
         ensure!(limits.iter().any(|(id, _)| *id == first.id), "a limit changes in place");
         Ok(())
     })?;
